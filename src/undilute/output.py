@@ -1,0 +1,24 @@
+"""Writing files: whole or not at all, and never over an input."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from undilute.errors import UndiluteError
+
+
+def write(path: str | os.PathLike[str], content: str | bytes, inputs: Iterable[str] = ()) -> None:
+    target = Path(path).expanduser().resolve()
+    if target.exists() and any(Path(name).exists() and target.samefile(name) for name in inputs):
+        raise UndiluteError(f"{path} is an input of this analysis. Choose another file to write to.")
+    if target.exists() and not target.is_file():
+        raise UndiluteError(f"Cannot write {path}: it is not an ordinary file.")
+    draft = target.with_name(f".undilute-{os.urandom(6).hex()}")
+    try:
+        draft.write_bytes(content.encode() if isinstance(content, str) else content)
+        draft.replace(target)
+    except OSError as error:
+        raise UndiluteError(f"Cannot write {path}: {error.strerror}.") from None
+    finally:
+        if draft.exists():
+            draft.unlink()

@@ -1,0 +1,196 @@
+"""What the verbs find, as plain records. docs/results.md describes their JSON."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+FORMAT = 1
+Interval = tuple[float, float]
+Severity = Literal["info", "warning", "invalid"]
+Decision = Literal["ship", "do_not_ship", "keep_running", "inconclusive", "invalid"]
+CHECK_ALPHA = 0.001  # statistical checks fire below this p-value
+
+
+@dataclass(kw_only=True)
+class Numbers:
+    """A comparison with control. What cannot be had is None, and `unavailable` says why."""
+
+    control_units: int | None = None
+    variant_units: int | None = None
+    control_value: float | None = None
+    variant_value: float | None = None
+    effect: float | None = None
+    se: float | None = None
+    ci: Interval | None = None
+    p: float | None = None
+    lift: float | None = None
+    lift_ci: Interval | None = None
+    tail_aware: bool = False
+    unavailable: str | None = None
+
+
+@dataclass(kw_only=True)
+class Effect(Numbers):
+    metric: str
+    variant: str
+    segment: dict[str, str] | None = None
+    method: str
+    headline: bool = False
+    estimand: str
+    variance_reduction: float | None = None
+    p_adjusted: float | None = None
+
+
+@dataclass(kw_only=True)
+class Check(Numbers):
+    """Something that should be equal between the arms."""
+
+    code: str
+    metric: str | None
+    variant: str
+    compares: str
+    passed: bool
+
+
+@dataclass(kw_only=True)
+class Stratum(Numbers):
+    metric: str
+    variant: str
+    stratum: str
+    share_of_units: float
+    share_of_total: float | None
+    share_of_variance: float | None
+    weight: float  # in the headline
+
+
+@dataclass(kw_only=True)
+class Period(Numbers):
+    """The headline method on the days from `first_day` to `last_day`."""
+
+    metric: str
+    variant: str
+    first_day: str
+    last_day: str
+
+
+@dataclass
+class Difference:
+    """A test of whether the effect differs between segments, or between the halves of the experiment."""
+
+    metric: str
+    variant: str
+    between: list[str]
+    p: float | None
+
+
+@dataclass
+class Finding:
+    code: str
+    severity: Severity
+    metric: str | None
+    message: str
+
+
+@dataclass
+class Verdict:
+    variant: str
+    decision: Decision
+    reason: str
+
+
+@dataclass
+class Coverage:
+    scope: str  # as the spec asks
+    units: float
+    sessions: float | None
+    scope_used: dict[str, str | None]  # by metric, after the checks
+
+
+@dataclass
+class Frozen:
+    """The cuts, caps and weights that a metric used. `toml` can be pasted over its keys in the spec."""
+
+    metric: str
+    keys: dict[str, Any]
+    toml: str
+    capped_units: int | None = None
+    capped_share: float | None = None
+
+
+@dataclass
+class Ranker:
+    """What recommending a ranker's list causes, per item, on the units where the design can tell."""
+
+    ranker: str
+    method: str
+    units: int
+    effect: float | None
+    ci: Interval | None
+    outcome_when_shown: float | None
+    unavailable: str | None = None
+
+
+@dataclass(kw_only=True)
+class Calibration:
+    metric: str
+    method: str
+    headline: bool
+    lift: float | None = None
+    false_wins: float | None = None
+    false_wins_error: float | None = None
+    false_losses: float | None = None
+    false_losses_error: float | None = None
+    welch_false_wins: float | None = None
+    welch_false_losses: float | None = None
+    coverage: float | None = None
+    coverage_error: float | None = None
+    too_low: float | None = None  # the interval lay wholly below the truth
+    too_high: float | None = None
+    power: float | None = None
+    power_error: float | None = None
+    detectable_lift: float | None = None
+    detectable_lift_error: float | None = None
+    traffic_multiple: float | None = None
+    traffic_multiple_error: float | None = None
+    spread: float | None = None  # of the A/A estimates
+    score_quantiles: list[float] = field(default_factory=list)
+    unavailable: str | None = None
+
+
+@dataclass(kw_only=True)
+class Plan:
+    metric: str
+    method: str
+    headline: bool
+    lift: float | None = None
+    units: int | None = None
+    days: int | None = None
+    units_by_then: int | None = None
+    detectable_lift: float | None = None
+    unavailable: str | None = None
+
+
+@dataclass(kw_only=True)
+class Answer:
+    """Everything that one verb found. Sections that do not apply are empty."""
+
+    kind: Literal["analysis", "comparison", "calibration", "plan"] = "analysis"
+    name: str | None = None
+    control: str | None = None
+    units: dict[str, int] = field(default_factory=dict)
+    settings: dict[str, Any] = field(default_factory=dict)
+    verdicts: list[Verdict] = field(default_factory=list)
+    effects: list[Effect] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    checks: list[Check] = field(default_factory=list)
+    coverage: Coverage | None = None
+    strata: list[Stratum] = field(default_factory=list)
+    frozen: list[Frozen] = field(default_factory=list)
+    daily: list[Period] = field(default_factory=list)
+    halves: list[Period] = field(default_factory=list)
+    differences: list[Difference] = field(default_factory=list)
+    rankers: list[Ranker] = field(default_factory=list)
+    calibration: list[Calibration] = field(default_factory=list)
+    plan: list[Plan] = field(default_factory=list)
+    spec: str | None = None
+    sql: str | None = None
+    inputs: list[str] = field(default_factory=list)

@@ -1,0 +1,1 @@
+"""What the user asks: the spec's models, and loading them with located errors."""

@@ -1,0 +1,78 @@
+"""Reading a spec from a file or a dict, and writing its values back as TOML."""
+
+import json
+import os
+import re
+import tomllib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from undilute import limits
+from undilute.errors import UndiluteError
+from undilute.spec.models import Experiment
+
+Spec = Experiment | Mapping[str, Any] | str | os.PathLike[str]
+
+
+def load(spec: Spec) -> Experiment:
+    if isinstance(spec, Experiment):
+        return spec
+    if isinstance(spec, Mapping):
+        return Experiment(**{str(key): value for key, value in spec.items()})
+    if not isinstance(spec, str | os.PathLike):
+        raise UndiluteError(
+            "A spec is a TOML file's path, a dict or an Experiment. Pass frames in `tables=`."
+        )
+    path = Path(spec).expanduser()
+    with located(path):
+        experiment = Experiment(**_read(path))
+    experiment._file = path
+    return experiment
+
+
+@contextmanager
+def located(place: object | None) -> Iterator[None]:
+    """Put the file or key in front of an error raised inside."""
+    try:
+        yield
+    except UndiluteError as error:
+        if place is None:
+            raise
+        raise UndiluteError(f"{place}: {error}") from None
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        limits.at_most(limits.SPEC_BYTES, path.stat().st_size, "bytes in the spec")
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise UndiluteError(f"cannot read the spec: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise UndiluteError("the spec is not UTF-8 text. Save it as UTF-8.") from None
+    except (ValueError, RecursionError) as error:
+        raise UndiluteError(f"the spec is not valid TOML: {error}.") from None
+
+
+def toml_key(key: str) -> str:
+    return key if re.fullmatch(r"[\w-]+", key, re.ASCII) else toml_value(key)
+
+
+def toml_value(value: object) -> str:
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{toml_key(key)} = {toml_value(item)}" for key, item in value.items()) + " }"
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(map(toml_value, value)) + "]"
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, str | bool) else str(value)
+
+
+def to_toml(experiment: Experiment) -> str:
+    sections = experiment.model_dump(exclude_defaults=True)
+    lines = [f"name = {toml_value(sections.pop('name'))}", ""] if "name" in sections else []
+    for section, keys in sections.items():
+        named = section in ("events", "metrics")
+        for name, table in keys.items() if named else [("", keys)]:
+            lines.append(f"[{section}.{toml_key(name)}]" if named else f"[{section}]")
+            lines += [*(f"{key} = {toml_value(value)}" for key, value in table.items()), ""]
+    return "\n".join(lines)

@@ -1,0 +1,299 @@
+"""The spec. docs/spec.md describes every key."""
+
+from datetime import date, datetime
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar
+from zoneinfo import ZoneInfo, available_timezones
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    ValidationError,
+    model_validator,
+)
+
+from undilute import limits
+from undilute.errors import UndiluteError, listing, suggestion
+from undilute.spec import values
+from undilute.spec.messages import explain_invalid
+
+Kind = Literal["sum", "count", "any", "mean", "ratio"]
+KINDS: tuple[Kind, ...] = ("sum", "count", "any", "mean", "ratio")
+METHODS = (
+    "raw",
+    "cuped",
+    "adjusted",
+    "triggered",
+    "diluted",
+    "model6",
+    "model7",
+    "capped",
+    "population",
+    "typical",
+)
+AUTO_QUANTILES = (0.5, 0.75, 0.9, 0.97)
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+def _as_sql(value: object) -> object:
+    return str(value).lower() if isinstance(value, int | float) else value
+
+
+def _duration(text: str) -> str:
+    values.duration(text)
+    return text
+
+
+def _zone(name: str) -> str:
+    try:
+        return ZoneInfo(name).key
+    except (KeyError, ValueError, OSError):
+        raise ValueError(
+            f"{name!r} is not a time zone. {suggestion(name, sorted(available_timezones()))}"
+        ) from None
+
+
+def _quantile(value: float) -> float:
+    if not 0 < value < 1:
+        raise ValueError(f"{value:g} is not a quantile. It must lie between 0 and 1, like 0.999.")
+    return value
+
+
+def _rising(numbers: Any) -> Any:
+    if not isinstance(numbers, float) and list(numbers) != sorted(numbers):
+        raise ValueError("The numbers must go from lowest to highest.")
+    return numbers
+
+
+def _method(name: str) -> str:
+    if name not in (*METHODS, "all"):
+        raise ValueError(f"{name!r} is not a method. {suggestion(name, (*METHODS, 'all'))}")
+    return name
+
+
+def _scalar_label(value: object) -> object:
+    return values.label(value) if isinstance(value, str | int | float) else value
+
+
+Name = Annotated[str, Field(min_length=1, max_length=1_000)]
+Label = Annotated[str, BeforeValidator(_scalar_label)]
+Expression = Annotated[
+    str, BeforeValidator(_as_sql), Field(min_length=1, max_length=limits.EXPRESSION_CHARACTERS)
+]
+Duration = Annotated[str, AfterValidator(_duration)]
+Moment = Annotated[datetime | date, BeforeValidator(values.moment)]
+Quantile = Annotated[float, AfterValidator(_quantile)]
+Weight = Annotated[float, Field(ge=0, le=1e15)]
+Weights = list[Weight] | dict[Label, Weight]
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+
+class Source(Model):
+    table: Annotated[Name, BeforeValidator(lambda v: str(v) if isinstance(v, Path) else v)] | None = None
+    query: Annotated[str, Field(min_length=1, max_length=limits.SPEC_BYTES)] | None = None
+    unit: Name | None = None
+    time: Name | None = None
+    session: Name | None = None
+    id: Name | None = None
+    encoding: Name | None = None
+    decimal: Literal[".", ","] | None = None
+    date_format: Name | None = None
+
+    @model_validator(mode="after")
+    def _one_origin(self) -> Self:
+        if (self.table is None) == (self.query is None):
+            raise ValueError("Give exactly one of `table` and `query`.")
+        return self
+
+
+class Assignments(Source):
+    variant: Name | None = None  # `plan` and `calibrate` need none
+    control: Label | None = None
+    split: dict[Label, Annotated[float, Field(gt=0, le=1e15)]] | None = Field(None, min_length=2)
+
+
+class Window(Model):
+    start: Moment | None = None
+    end: Moment | None = None
+    history: Duration | None = None
+    follow: Duration | None = None
+    timezone: Annotated[str, AfterValidator(_zone)] = "UTC"
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        zone = self.timezone
+        if self.start and self.end and values.instant(self.start, zone) >= values.instant(self.end, zone):
+            raise ValueError("`end` must come after `start`. It is exclusive.")
+        return self
+
+
+class Trigger(Model):
+    when: Expression
+    events: Name | None = None
+    scope: Literal["user", "session"] = "user"
+
+
+class Strata(Model):
+    by: Name = "history"
+    quantiles: Annotated[list[Quantile], AfterValidator(_rising), Field(max_length=limits.STRATA)] | None = (
+        None
+    )
+    cuts: Annotated[list[float], AfterValidator(_rising), Field(max_length=limits.STRATA)] | None = None
+    weights: Weights | None = None
+    typical_weights: Weights | None = None
+    population: Name | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.quantiles is not None and self.cuts is not None:
+            raise ValueError("Give `quantiles` or `cuts`, not both.")
+        if self.weights is not None and self.population is not None:
+            raise ValueError("Give `weights` or `population`, not both.")
+        return self
+
+
+def _auto(value: object) -> object:
+    if isinstance(value, str) and value != "auto":
+        raise ValueError(f'Write "auto", or a table like {{ by = "{value}" }}.')
+    return {} if value == "auto" else value
+
+
+class Metric(Model):
+    events: Name | None = None
+    per: Literal["session"] | None = None
+    sum: Expression | None = None
+    count: Expression | None = None
+    any: Expression | None = None
+    mean: Expression | None = None
+    ratio: Annotated[list[Expression], Field(min_length=2, max_length=2)] | None = None
+    where: Expression | None = None
+    covariates: Annotated[list[Name], BeforeValidator(_listed), Field(max_length=limits.COVARIATES)] = []
+    cap: Annotated[Quantile | tuple[Quantile, Quantile], AfterValidator(_rising)] | None = None
+    cap_at: Annotated[float | tuple[float, float], AfterValidator(_rising)] | None = None
+    strata: Annotated[Strata, BeforeValidator(_auto)] | None = None
+    focus: Literal["total", "typical"] = "total"
+    better: Literal["higher", "lower"] = "higher"
+    guardrail: Annotated[float, BeforeValidator(values.fraction)] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _weights_beside_strata(cls, keys: Any) -> Any:
+        """`weights` and `population` may stand next to `strata = "auto"`, which has no room for them."""
+        if not isinstance(keys, dict) or not isinstance(strata := _auto(keys.get("strata")), dict):
+            return keys
+        moved = {key: keys[key] for key in ("weights", "population") if key in keys}
+        return {key: value for key, value in keys.items() if key not in moved} | {"strata": strata | moved}
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        given = [kind for kind in KINDS if getattr(self, kind) is not None]
+        if len(given) != 1:
+            raise ValueError(f"Give exactly one of {listing(KINDS)}; found {listing(given)}.")
+        if self.cap is not None and self.cap_at is not None:
+            raise ValueError("Give `cap` or `cap_at`, not both.")
+        return self
+
+    @property
+    def kind(self) -> Kind:
+        return next(kind for kind in KINDS if getattr(self, kind) is not None)
+
+    @property
+    def expressions(self) -> list[str]:
+        return self.ratio or [getattr(self, self.kind)]
+
+    @property
+    def sign(self) -> int:
+        return 1 if self.better == "higher" else -1
+
+
+class Analysis(Model):
+    alpha: Annotated[float, Field(ge=1e-9, le=0.5)] = 0.05
+    primary: Name | None = None
+    segments: Annotated[
+        list[Name | Annotated[list[Name], Field(min_length=1, max_length=3)]],
+        BeforeValidator(_listed),
+        Field(max_length=limits.SEGMENTS),
+    ] = []
+    sequential: bool = False
+    planned_units: Annotated[int, Field(gt=0, le=10**15)] | None = None
+    theta: Literal["pooled", "control", "treatment"] = "pooled"
+    methods: Annotated[list[Annotated[str, AfterValidator(_method)]], BeforeValidator(_listed)] = []
+    daily: bool = False
+
+    @property
+    def groupings(self) -> list[tuple[str, ...]]:
+        named = ((by,) if isinstance(by, str) else tuple(dict.fromkeys(by)) for by in self.segments)
+        return list(dict.fromkeys(named))
+
+
+class Experiment(Model):
+    """An experiment, with the same keys as its TOML file."""
+
+    name: Label | None = None
+    assignments: Assignments | None = None  # `plan` needs none
+    window: Window = Field(default_factory=Window)
+    events: dict[Name, Source] = Field({}, max_length=limits.SOURCES)
+    trigger: Trigger | None = None
+    metrics: dict[Name, Metric] = Field(min_length=1, max_length=limits.METRICS)
+    analysis: Analysis = Field(default_factory=Analysis)
+    _file: Path | None = PrivateAttr(None)
+
+    def __init__(self, /, **keys: Any) -> None:
+        try:
+            super().__init__(**keys)
+        except ValidationError as error:
+            raise UndiluteError(explain_invalid(error, Experiment)) from None
+        self._check_names()
+
+    def _check_names(self) -> None:
+        readers = {f"metrics.{name}": metric.events for name, metric in self.metrics.items()}
+        for key, source in (readers | {"trigger": self.trigger and self.trigger.events}).items():
+            if source is not None and source not in self.events:
+                raise UndiluteError(
+                    f"{key}.events: there is no [events.{source}]. {suggestion(source, self.events)}"
+                )
+        primary = self.analysis.primary
+        if primary is not None and primary not in self.metrics:
+            raise UndiluteError(
+                f"analysis.primary: {primary!r} is not a metric. {suggestion(primary, self.metrics)}"
+            )
+
+    @property
+    def primary(self) -> str | None:
+        return self.analysis.primary or (next(iter(self.metrics)) if len(self.metrics) == 1 else None)
+
+    @property
+    def file(self) -> Path | None:
+        return self._file
+
+    @property
+    def folder(self) -> Path:
+        """What the spec's paths are relative to."""
+        return self._file.parent if self._file else Path()
+
+    def wants_typical(self, metric: Metric) -> bool:
+        return metric.focus == "typical" or not {"typical", "all"}.isdisjoint(self.analysis.methods)
+
+    def changed(self, **keys: Any) -> "Experiment":
+        return self.model_copy(update=keys)
+
+
+SomeModel = TypeVar("SomeModel", bound=Model)
+
+
+def validated(model: type[SomeModel], keys: dict[str, Any]) -> SomeModel:
+    """A part of a spec on its own, with the same messages."""
+    try:
+        return model(**keys)
+    except ValidationError as error:
+        raise UndiluteError(explain_invalid(error, model)) from None
