@@ -1,0 +1,204 @@
+"""The one estimator: adjust each arm's means within strata, average the strata, and compare the arms."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from undilute.stats import strata
+from undilute.stats.delta import Quantity
+from undilute.stats.moments import (
+    BASE_DENOMINATOR,
+    BASE_NUMERATOR,
+    COUNTED,
+    COVARIATES,
+    DENOMINATOR,
+    INFORMATIVE,
+    NUMERATOR,
+    ROUNDING,
+    Array,
+    Moments,
+    divide,
+    regress,
+)
+
+UNITS_PER_COVARIATE = 8
+_ARMS = {"pooled": slice(None), "control": slice(0, 1), "treatment": slice(1, None)}
+
+
+@dataclass(frozen=True)
+class Design:
+    """Everything about a method but its columns.
+
+    `form` says how the comparison becomes the reported effect: as it is; `rebased` on another metric;
+    `diluted` by the share of units compared; or per `complier`, where only treatment logs the trigger.
+    """
+
+    form: Literal["plain", "rebased", "diluted", "complier"] = "plain"
+    theta: str = "pooled"
+    required: int = 0  # leading covariates that stay however few the units
+    structural: int = 0  # of those, how many explain the uninformative units and cost no freedom
+    strata: Literal["none", "ordered", "labels"] = "none"
+    weights: tuple[float, ...] | None = None
+    typical: bool = False
+    offsets: tuple[float, ...] = (0.0,) * 6  # what each numerator was shifted by, per unit of its denominator
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One variant against control."""
+
+    control: Quantity
+    variant: Quantity
+    effect: Quantity
+    base: Quantity  # what the lift is relative to
+    stretch: Array  # the reported effect over the difference of the compared columns
+
+
+class Fit:
+    """A method fitted to a batch of summaries. `untriggered` gives `typical` its weights under a trigger."""
+
+    def __init__(self, moments: Moments, design: Design, untriggered: Moments | None = None) -> None:
+        self.design = design
+        self.slots = np.zeros(moments.count[:, 0].shape, int)
+        if design.strata == "none":
+            self.moments = moments.pooled(2)
+        else:
+            self.slots = strata.merge_thin(moments, design.strata == "ordered")
+            self.moments = moments.regrouped(self.slots)
+        self.everyone = self.moments.pooled(1)[:, 0]
+        self.units = self.everyone.count.sum(-1)
+        self.shares = divide(self.everyone.count, self.units[:, None])
+        self.weights = self._weights(
+            self.moments if untriggered is None else untriggered.regrouped(self.slots)
+        )
+        self.usable, self.theta, self.rank = self._coefficients()
+
+    def _weights(self, reference: Moments) -> Array:
+        if self.design.weights is not None:
+            weights = strata.merged_weights(np.array(self.design.weights), self.slots)
+        elif self.design.typical:
+            weights = strata.precision_weights(reference, self.design.offsets[NUMERATOR])
+            weights = np.where(weights.any(-1, keepdims=True), weights, self.shares)
+        else:
+            return self.shares
+        return divide(weights, weights.sum(-1, keepdims=True))
+
+    @cached_property
+    def loadings(self) -> Array:
+        """What multiplies each stratum's means. `typical` weights values, so it divides out denominators."""
+        if self.design.typical:
+            return divide(self.weights, self.everyone.mean[..., DENOMINATOR])
+        return self.weights
+
+    def _coefficients(self) -> tuple[Array, Array, Array]:
+        """θ per stratum, from within-arm cross-products, on as many covariates as the units support."""
+        fitted = self.moments[:, _ARMS[self.design.theta]]
+        cross = fitted.cross.sum(1)
+        among = cross[..., COVARIATES, COVARIATES]
+        varies = np.diagonal(among, axis1=-2, axis2=-1) > ROUNDING * fitted.squares.sum(1)[..., COVARIATES]
+        required = np.arange(varies.shape[-1]) < self.design.required
+        spare = fitted.total[..., INFORMATIVE].sum(1) - 2 * (fitted.count > 0).sum(1)
+        affordable = np.cumsum(varies & ~required, -1) <= (spare // UNITS_PER_COVARIATE)[..., None]
+        usable = varies & (required | affordable)
+        theta, rank = regress(among, usable, cross[..., COVARIATES, : DENOMINATOR + 1])
+        return usable, theta, np.maximum(rank - usable[..., : self.design.structural].sum(-1), 0)
+
+    def mean(self, column: int, arm: int, loadings: Array | None = None) -> Quantity:
+        """Σ w·[ȳ − θ'(x̄ − x̄ over all arms)] over strata. Only the compared columns are adjusted."""
+        loadings = self.loadings if loadings is None else loadings
+        slope = np.zeros(self.moments.mean.shape)
+        slope[:, arm, :, column] = 1.0
+        values = self.moments.mean[:, arm, :, column]
+        if column <= DENOMINATOR and self.theta.size:
+            theta = self.theta[..., column]
+            gap = self.moments.mean[:, arm, :, COVARIATES] - self.everyone.mean[..., COVARIATES]
+            values = values - (theta * gap).sum(-1)
+            pull = divide(self.moments.count, self.everyone.count[:, None])
+            pull[:, arm] -= 1.0
+            slope[..., COVARIATES] = pull[..., None] * theta[:, None]
+        # Only the experiment's own shares are random; given and precision weights define the estimand.
+        by_share = values * divide(loadings, self.shares) * (self.weights is self.shares)
+        return Quantity((loadings * values).sum(-1), slope * loadings[:, None, :, None], by_share)
+
+    def ratio(self, numerator: int, arm: int, loadings: Array | None = None) -> Quantity:
+        """An arm's value, still shifted: differences are taken before the offset can round them away."""
+        return self.mean(numerator, arm, loadings) / self.mean(numerator + 1, arm, loadings)
+
+    def compare(self, arm: int, loadings: Array | None = None) -> Comparison:
+        offsets, form = self.design.offsets, self.design.form
+        control = self.ratio(NUMERATOR, 0, loadings)
+        effect = self.ratio(NUMERATOR, arm, loadings) - control
+        control, stretch = control.plus(offsets[NUMERATOR]), np.ones(len(self.units))
+        if form == "diluted":
+            share = self._overall_mean(DENOMINATOR)
+            effect, stretch = effect * share, share.value
+        if form == "complier":
+            rate = self.mean(BASE_DENOMINATOR, arm) / self.mean(DENOMINATOR, arm)
+            effect, stretch = effect / rate, divide(1.0, rate.value, np.nan)
+            control = self.ratio(BASE_NUMERATOR, arm).plus(offsets[BASE_NUMERATOR]) - effect
+        elif form != "plain":
+            control = self.ratio(BASE_NUMERATOR, 0).plus(offsets[BASE_NUMERATOR])
+        base = self._absolute_control(control) if self.design.typical and loadings is None else abs(control)
+        return Comparison(control, control + effect, effect, base, stretch)
+
+    def _overall_mean(self, column: int) -> Quantity:
+        slope = np.zeros(self.moments.mean.shape)
+        slope[..., column] = divide(self.moments.count, self.units[:, None, None])
+        return Quantity((slope * self.moments.mean).sum((1, 2, 3)), slope, np.zeros(self.shares.shape))
+
+    def _absolute_control(self, control: Quantity) -> Quantity:
+        """Σ w·|control value|, so that a stratum of refunds cannot cancel one of purchases."""
+        means, offset = self.moments.mean[:, 0], self.design.offsets[NUMERATOR]
+        signed = self.loadings * np.sign(means[..., NUMERATOR] + offset * means[..., DENOMINATOR])
+        shift = self.mean(DENOMINATOR, 0, signed).times(np.full(control.value.shape, offset))
+        return (self.mean(NUMERATOR, 0, signed) + shift) / self.mean(DENOMINATOR, 0)
+
+    @cached_property
+    def evidence(self) -> Array:
+        """The units in each cell whose values can tell us about the noise."""
+        return np.asarray(np.rint(self.moments.total[..., [COUNTED, INFORMATIVE]].min(-1)))
+
+    @cached_property
+    def _per_square(self) -> Array:
+        """Turns a cell's sum of squares into the sample variance of its mean."""
+        return divide(_bessel(self.moments.total[..., COUNTED]), self.moments.count**2)
+
+    def cell_covariance(self, one: Quantity, other: Quantity) -> Array:
+        spread = (self.moments.cross @ other.by_mean[..., None])[..., 0]
+        return np.asarray((one.by_mean * spread).sum(-1) * self._per_square)
+
+    def share_covariance(self, one: Quantity, other: Quantity) -> Array:
+        left, right = (q.by_share - (self.shares * q.by_share).sum(-1, keepdims=True) for q in (one, other))
+        return divide((self.shares * left * right).sum(-1), self.units)
+
+    def covariance(self, one: Quantity, other: Quantity) -> Array:
+        """From sample variances, with θ taken as fixed."""
+        return np.asarray(self.cell_covariance(one, other).sum((1, 2)) + self.share_covariance(one, other))
+
+    def rounding(self, quantity: Quantity) -> Array:
+        """The variance below which we cannot tell noise from floating-point error."""
+        gross = ((quantity.by_mean**2 * self.moments.squares).sum(-1) * self._per_square).sum((1, 2))
+        return np.asarray(
+            ROUNDING * gross + divide((1e-14 * self.design.offsets[NUMERATOR]) ** 2, self.units)
+        )
+
+    def small_sample(self, cells: Array) -> tuple[Array, Array]:
+        """Welch–Satterthwaite degrees of freedom, and the factor that a fitted θ hides in the variance.
+
+        With r residual degrees of freedom and k covariates, residuals shrink by (r − k) / r, and the
+        error in θ adds (r − 1) / (r − 1 − k). Both are 1 without covariates.
+        """
+        freedom = np.maximum(self.evidence - 1, 0)
+        residual = freedom.sum(1)
+        kept = np.clip(divide(residual - self.rank, residual, 1.0), 0.05, 1.0)[:, None]
+        hidden = np.clip(divide(residual - 1 - self.rank, residual - 1, 1.0), 0.05, 1.0)[:, None]
+        few = _bessel(self.evidence) / _bessel(self.moments.total[..., COUNTED])
+        total = cells.sum((1, 2))
+        degrees = divide(total**2, (cells**2 / np.maximum(freedom * kept, 1.0)).sum((1, 2)), 1.0)
+        return np.maximum(degrees, 1.0), divide((cells * few / (kept * hidden)).sum((1, 2)), total, 1.0)
+
+
+def _bessel(count: Array) -> Array:
+    return np.asarray(np.maximum(count, 2) / np.maximum(count - 1, 1))

@@ -1,0 +1,145 @@
+"""Tests and intervals for a comparison: Welch's and Fieller's, or tail-aware where those would be wrong."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from undilute.stats.delta import Quantity
+from undilute.stats.distributions import normal_score, t_bound
+from undilute.stats.estimator import Fit
+from undilute.stats.moments import (
+    BASE_DENOMINATOR,
+    BASE_NUMERATOR,
+    COUNTED,
+    DENOMINATOR,
+    NUMERATOR,
+    ROUNDING,
+    Array,
+    divide,
+)
+from undilute.stats.rerandomise import TailTest
+from undilute.stats.residuals import Extremes, Residuals, may_matter
+
+
+@dataclass(frozen=True)
+class Tails:
+    """How to reach the largest units, should the moments show that they could matter."""
+
+    reach: tuple[float, float]  # the largest |numerator| and |denominator| of any unit
+    arm_shares: Array
+    extremes: Callable[[int], Extremes]
+
+
+class Welch:
+    """The t test of any quantity of a fit."""
+
+    def __init__(self, fit: Fit, quantity: Quantity) -> None:
+        self.fit, self.quantity, self.effect = fit, quantity, quantity.value
+        cells = np.maximum(fit.cell_covariance(quantity, quantity), 0.0)
+        noise = cells.sum((1, 2))
+        variance = noise + fit.share_covariance(quantity, quantity)
+        self.se = np.sqrt(np.where(noise > fit.rounding(quantity), variance, np.nan))
+        self.degrees, self.inflation = fit.small_sample(np.nan_to_num(cells))
+
+    def welch_score(self, null: Array | float = 0.0) -> Array:
+        return normal_score((self.effect - null) / (self.se * np.sqrt(self.inflation)), self.degrees)
+
+    def margin(self, bound: Array) -> Array:
+        """Half the interval, in standard errors."""
+        return np.asarray(t_bound(bound, self.degrees) * np.sqrt(self.inflation))
+
+    def welch_interval(self, bound: Array) -> Array:
+        return np.asarray(self.effect[:, None] + (self.margin(bound) * self.se)[:, None] * [-1, 1])
+
+    def fieller(self, base: Quantity, bound: Array) -> Array:
+        """The lifts L with (effect − L·base)² ≤ margin² × Var(effect − L·base)."""
+        effect, margin = self.quantity, self.margin(bound)
+        a = base.value**2 - margin**2 * self.fit.covariance(base, base)
+        b = base.value * effect.value - margin**2 * self.fit.covariance(effect, base)
+        c = effect.value**2 - margin**2 * self.se**2
+        root = np.sqrt(np.maximum(b**2 - a * c, 0.0))
+        return np.asarray((b[:, None] + root[:, None] * [-1, 1]) / np.where(a > 0, a, np.nan)[:, None])
+
+
+class Estimate(Welch):
+    """One variant against control, for every item of the batch. What cannot be had is NaN."""
+
+    def __init__(self, fit: Fit, arm: int, tails: Tails | None = None, loadings: Array | None = None) -> None:
+        self.comparison = fit.compare(arm, loadings)
+        super().__init__(fit, self.comparison.effect)
+        self.arm, self._tails = arm, tails
+        self._loadings = fit.loadings if loadings is None else loadings
+        self._included = np.ones(fit.loadings.shape, bool) if loadings is None else loadings != 0
+        self.enough = fit.evidence[:, [0, arm]].sum(-1).min(-1) >= 2
+        self.se = np.where(self.enough, self.se, np.nan)
+        self.lift = divide(self.effect, self.comparison.base.value * ~self._control_is_zero(), np.nan)
+
+    def counted(self, arm: int) -> Array:
+        return np.asarray(np.rint((self.fit.moments.total[:, arm, :, COUNTED] * self._included).sum(-1)))
+
+    def _control_is_zero(self) -> Array:
+        """Before adjustment, which would turn a control of nothing into a small number and a huge lift."""
+        control, offset = self.fit.moments[:, 0], self.fit.design.offsets[BASE_NUMERATOR]
+        weights = self._included
+        total = (
+            (control.total[..., BASE_NUMERATOR] + offset * control.total[..., BASE_DENOMINATOR]) * weights
+        ).sum(-1)
+        size = np.sqrt((control.squares[..., BASE_NUMERATOR] * control.count * weights).sum(-1))
+        return np.asarray((np.abs(total) <= ROUNDING * size) & (self.fit.design.form != "complier"))
+
+    @cached_property
+    def tail_tests(self) -> dict[int, TailTest]:
+        """A re-randomisation test for each batch item where Welch's would be wrong."""
+        if self._tails is None:
+            return {}
+        shares = self._tails.arm_shares
+        share = float(divide(shares[self.arm], shares[0] + shares[self.arm]))
+        suspects = np.flatnonzero(may_matter(self._largest_share(self._tails.reach), share))
+        if not len(suspects):
+            return {}
+        residuals = Residuals(self.fit, self.arm, self._loadings, share)
+        tests = {int(item): residuals.test(item, self._tails.extremes(item)) for item in suspects}
+        return {item: test for item, test in tests.items() if test is not None}
+
+    def _largest_share(self, reach: tuple[float, float]) -> Array:
+        """A bound on the share of the effect's variance that any one unit holds."""
+        pair = self.fit.moments[:, [0, self.arm]].pooled(1)[:, 0]
+        slopes = np.abs(self.comparison.effect.by_mean[:, [0, self.arm]]).max(1)
+        farthest = sum(
+            slopes[..., column] * (reach[column] + np.abs(pair.mean[..., column])) * varies
+            for column in (NUMERATOR, DENOMINATOR)
+            for varies in [pair.cross[..., column, column] > 0]
+        )
+        per_unit = divide(farthest, pair.count).max(-1)
+        counts = self.fit.moments.count[:, [0, self.arm]].sum(-1)
+        balance = divide(counts.prod(-1), counts.sum(-1) ** 2)
+        return divide(per_unit**2, self.se**2 * balance)
+
+    def score(self, null: Array | float = 0.0) -> Array:
+        """The normal score of the test that the effect is `null`."""
+        scores = self.welch_score(null)
+        nulls = divide(null, self.comparison.stretch, np.nan)
+        for item, test in self.tail_tests.items():
+            scores[item] = test.score(float(nulls[item]))
+        return scores
+
+    def intervals(self, bound: Array) -> tuple[Array, Array]:
+        """The effects and the lifts that the test does not reject at this normal score."""
+        effects, lifts = self.welch_interval(bound), self.fieller(self.comparison.base, bound)
+        lifts[np.isnan(self.lift)] = np.nan
+        for item, test in self.tail_tests.items():
+            ends = np.array(test.interval(float(bound[item])))
+            effects[item] = ends * self.comparison.stretch[item]
+            if not np.isnan(lifts[item]).any():
+                lifts[item] = self._lifts_of(item, effects[item], test)
+        return effects, lifts
+
+    def _lifts_of(self, item: int, effects: Array, test: TailTest) -> Array:
+        """A larger effect leaves less of the pooled value to control, so the lift's base moves with it."""
+        bases = np.full(2, self.comparison.base.value[item])
+        if self.fit.design.form == "plain":
+            sign = np.sign(self.comparison.control.value[item])
+            bases += [sign * test.control_shift(end) for end in effects]
+        return effects / bases if (bases > 0).all() else np.full(2, np.nan)

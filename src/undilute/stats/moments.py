@@ -1,0 +1,90 @@
+"""What the engine tells us about the units: counts, sums and cross-products per cell."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+# Every method supplies the same columns in the same order, followed by its covariates.
+(
+    NUMERATOR,
+    DENOMINATOR,
+    TOUCHED_NUMERATOR,  # the part of the numerator that treatment could multiply
+    TOUCHED_DENOMINATOR,  # the part of the denominator that treatment could add an effect to
+    BASE_NUMERATOR,  # the metric that a lift is relative to
+    BASE_DENOMINATOR,
+    COUNTED,  # 1 for a unit that has a value
+    INFORMATIVE,  # 1 for a unit that the covariates do not explain by construction
+    FIRST_COVARIATE,
+) = range(9)
+COVARIATES = slice(FIRST_COVARIATE, None)
+
+# A variance this far below the squares that it was computed from is rounding error.
+ROUNDING = 1e-12
+
+
+def divide(top: Array | float, bottom: Array | float, otherwise: float = 0.0) -> Array:
+    """top / bottom, and `otherwise` where bottom is 0."""
+    zero = np.equal(bottom, 0)
+    return np.where(zero, otherwise, np.divide(top, np.where(zero, 1.0, bottom)))
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Axes are batch × arm × stratum, then columns. Arm 0 is control.
+
+    The sums are of columns already shifted to near zero, so cells pool by addition.
+    """
+
+    count: Array
+    total: Array
+    products: Array
+
+    @cached_property
+    def mean(self) -> Array:
+        return divide(self.total, self.count[..., None])
+
+    @cached_property
+    def cross(self) -> Array:
+        """Cross-products about each cell's own means."""
+        centred: Array = self.products - self.total[..., :, None] * self.mean[..., None, :]
+        return centred
+
+    @property
+    def squares(self) -> Array:
+        return np.diagonal(self.products, axis1=-2, axis2=-1)
+
+    def __getitem__(self, index: Any) -> "Moments":
+        return Moments(self.count[index], self.total[index], self.products[index])
+
+    def pooled(self, axis: int) -> "Moments":
+        return Moments(*(part.sum(axis, keepdims=True) for part in (self.count, self.total, self.products)))
+
+    def regrouped(self, slots: Array) -> "Moments":
+        """Add stratum s of batch item b into stratum slots[b, s]."""
+        moves = (slots[:, None, None, :] == np.arange(slots.shape[1])[:, None]).astype(float)
+        return Moments(
+            *(
+                (moves @ part.reshape(*self.count.shape, -1)).reshape(part.shape)
+                for part in (self.count, self.total, self.products)
+            )
+        )
+
+
+def regress(cross: Array, usable: Array, targets: Array) -> tuple[Array, Array]:
+    """Least-squares coefficients of `targets` on the usable columns, and how many were independent.
+
+    A pseudo-inverse of the correlation matrix makes scale and collinearity irrelevant.
+    """
+    if not cross.shape[-1]:
+        return targets, np.zeros(cross.shape[:-2])
+    variance = np.where(usable, np.diagonal(cross, axis1=-2, axis2=-1), 0.0)
+    scale = divide(1.0, np.sqrt(np.maximum(variance, 0.0)))[..., None]
+    strengths, directions = np.linalg.eigh(scale * cross * scale.mT)
+    kept = strengths > 1e-10
+    inverse = directions * divide(1.0, strengths * kept)[..., None, :] @ directions.mT
+    return scale * (inverse @ (scale * targets)), kept.sum(-1)

@@ -1,0 +1,189 @@
+"""The tail-aware test: re-randomise the largest residuals, and let the rest act as one normal term.
+
+The statistic is Σ(z − π)r / √Σ(z − π)²r², with z the arm, π treatment's share and r the residual under
+the null. Its distribution over assignments is known whatever the shape of r.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from statistics import NormalDist
+
+import numpy as np
+
+from undilute.stats.moments import Array
+
+METRIC, ADDED, MULTIPLIED = range(3)
+DRAWS = 4096
+Model = Callable[[float], float]
+_KNOTS = np.arange(-2.75, 2.76, 0.25)
+_RANKS = np.array([NormalDist().cdf(knot) for knot in _KNOTS]) * DRAWS - 0.5
+_PAIRS = [METRIC, METRIC, METRIC, ADDED, MULTIPLIED], [METRIC, ADDED, MULTIPLIED, ADDED, MULTIPLIED]
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The three residuals of `residuals.py`, for one comparison."""
+
+    largest: Array  # unit × variable
+    treated_total: Array
+    squares: Array  # arm × variable × variable
+    treated_part: Array  # each variable's mean over both arms
+    touched: Array  # the same, had every unit been treated
+    yes_no: bool
+
+
+@lru_cache(maxsize=4)
+def _assignments(share: float, units: int) -> tuple[Array, Array]:
+    """Fixed draws of who is treated, and of the normal term. Each has its exact marginal distribution."""
+    rng = np.random.default_rng(0)
+    grid = (np.arange(DRAWS) + 0.5) / DRAWS
+    noise = rng.permutation([NormalDist().inv_cdf(point) for point in grid])
+    treated = rng.permuted(np.tile(grid < share, (units, 1)), axis=1)
+    return treated.astype(float), noise
+
+
+class TailTest:
+    def __init__(self, sample: Sample, share: float) -> None:
+        self.sample, self.share = sample, share
+        self._squares = sample.squares.sum(0)
+        self._se = math.sqrt(self._squares[METRIC, METRIC] / (share * (1 - share)))
+        # The effect at which the additive test's statistic is 0.
+        self._centre = (
+            sample.treated_total[METRIC] / (sample.treated_total[ADDED] or 1) * sample.touched[ADDED]
+        )
+
+    def _draws(self) -> tuple[Array, Array, Array]:
+        """For each draw: Σ(z − π)r and Σ(z − π)²rr' over the largest units, and the normal term."""
+        share, largest = self.share, self.sample.largest
+        products = largest[:, _PAIRS[0]] * largest[:, _PAIRS[1]]
+        treated, noise = _assignments(share, max(256, -(-len(largest) // 256) * 256))
+        sums = np.concatenate([largest, products], 1).T @ treated[: len(largest)]
+        tops = sums[:3] - share * largest.sum(0)[:, None]
+        return tops, (1 - 2 * share) * sums[3:] + share**2 * products.sum(0)[:, None], noise
+
+    @cached_property
+    def _rest(self) -> Array:
+        rest = self._squares - self.sample.largest.T @ self.sample.largest
+        return np.asarray(rest * self.share * (1 - self.share))
+
+    def _score(self, draws: tuple[Array, Array, Array], variable: int, amount: float) -> float:
+        """The normal score of the observed statistic, once `amount` of a variable is taken from treatment."""
+        tops, bottoms, noise = draws
+        null = np.eye(3)[METRIC] - amount * np.eye(3)[variable]
+        control, treated = self.sample.squares @ null @ null
+        if not control + treated > 0:
+            return 0.0
+        spread = math.sqrt(max((1 - self.share) ** 2 * treated + self.share**2 * control, 1e-300))
+        observed = self.sample.treated_total @ null / spread
+        # A trace of noise even when nothing is left breaks ties evenly, which gives mid-p values.
+        rest = max(null @ self._rest @ null, 1e-6 * (control + treated) * self.share * (1 - self.share))
+        bottom = bottoms[METRIC] - 2 * amount * bottoms[variable] + amount**2 * bottoms[variable + 2]
+        top = tops[METRIC] - amount * tops[variable] + math.sqrt(rest) * noise
+        statistics = np.sort(top / np.sqrt(np.maximum(bottom, 0.0) + rest))
+        return _normal_score(observed, statistics[np.rint(_RANKS).astype(int)])
+
+    def _multiplied(self, effect: float) -> float | None:
+        """The share of treatment's value that is due to a lift with this effect, if lifts make sense."""
+        treated = self.sample.treated_part[MULTIPLIED]
+        control = self.sample.touched[MULTIPLIED] - treated
+        if self.sample.yes_no or min(treated / (control or math.inf), control / (treated or math.inf)) < 1e-9:
+            return None
+        # effect = L × (control + treated / (1 + L)), a quadratic in 1 + L.
+        b, c = (treated - control - effect) / control, treated / control
+        root = math.sqrt(b * b + 4 * c)
+        return float(1 - ((root + b) / (2 * c) if b > 0 else 2 / (root - b)))
+
+    def _converted(self, effect: float) -> float:
+        """The score if the effect changes how many units convert, and so the variance, not the amounts."""
+        skew = (self.sample.largest[:, METRIC] ** 3).sum() / self._squares[METRIC, METRIC]
+        variance = self._se**2 + effect * skew * (1 - 2 * self.share) / (self.share * (1 - self.share))
+        return float((self._centre - effect) / math.sqrt(max(variance, 1e-6 * self._se**2)))
+
+    def _models(self) -> tuple[Model, Model]:
+        """Scores by effect, if effects add to each value and if they multiply it."""
+        draws = self._draws()
+
+        def added(effect: float) -> float:
+            return self._score(draws, ADDED, effect / self.sample.touched[ADDED])
+
+        def multiplied(effect: float) -> float:
+            return self._score(draws, MULTIPLIED, self._multiplied(effect) or 0.0)
+
+        return added, multiplied
+
+    def score(self, effect: float) -> float:
+        """The less extreme of the models' scores: an effect is rejected only if both reject it."""
+        added, multiplied = self._models()
+        if effect == 0:
+            return added(0.0)
+        scores = added(effect), (self._converted if self._multiplied(effect) is None else multiplied)(effect)
+        return min(scores, key=abs) if scores[0] * scores[1] > 0 else 0.0
+
+    def interval(self, bound: float) -> tuple[float, float]:
+        """The span of the effects that either model does not reject."""
+        added, multiplied = self._models()
+        others = [self._converted] if self._multiplied(0.0) is None else [multiplied, self._converted]
+        return self._end(-1, bound, added, others), self._end(1, bound, added, others)
+
+    def _end(self, side: int, bound: float, added: Model, others: list[Model]) -> float:
+        # The test of no effect has the last word on which side of 0 an end falls.
+        zero_rejected = -side * added(0.0) > bound
+        start = 0.0 if not zero_rejected and side * self._centre < 0 else self._centre
+
+        def reach(model: Model, start: float) -> float:
+            limit = 0.0 if zero_rejected else None
+            return _crossing(lambda effect: -side * model(effect) - bound, start, side * self._se, limit)
+
+        end = reach(added, start)
+        # With only a few buyers in an arm no lift is too large, and their count sets the bound instead.
+        ends = (reach(model, end) for model in others if not math.isnan(end))
+        return next((further for further in ends if not math.isnan(further)), end)
+
+    def control_shift(self, effect: float) -> float:
+        """How far control's value moves from its estimate, if the true effect is this one."""
+        return self._treated_effect(self._centre) - self._treated_effect(effect)
+
+    def _treated_effect(self, effect: float) -> float:
+        part = self._multiplied(effect)
+        return self.share * effect if part is None else float(part * self.sample.treated_part[MULTIPLIED])
+
+
+def _normal_score(statistic: float, quantiles: Array) -> float:
+    """Interpolate between the draws' quantiles, and continue past them at the slope of the last stretch."""
+    if quantiles[0] <= statistic <= quantiles[-1]:
+        return float(np.interp(statistic, quantiles, _KNOTS))
+    edge, inner = (0, 7) if statistic < quantiles[0] else (-1, -8)
+    step = (quantiles[edge] - quantiles[inner]) / (_KNOTS[edge] - _KNOTS[inner])
+    return float(_KNOTS[edge] + (statistic - quantiles[edge]) / max(step, 0.1))
+
+
+def _crossing(excess: Model, start: float, step: float, limit: float | None) -> float:
+    """The first point beyond `start` where `excess` reaches 0; NaN if there is none before `limit` or in reach."""
+    inside, below = start, excess(start)
+    if below >= 0:
+        return start
+    for doubling in range(7):
+        outside = start + step * 2**doubling
+        at_limit = limit is not None and (outside - limit) * step >= 0
+        outside = limit if limit is not None and at_limit else outside
+        above = excess(outside)
+        if above >= 0:
+            break
+        if at_limit:
+            return math.nan
+        inside, below = outside, above
+    else:
+        return math.nan
+    for _ in range(30):  # regula falsi, with the Illinois rule
+        point = (inside * above - outside * below) / (above - below)
+        value = excess(point)
+        if abs(value) < 1e-3:
+            break
+        if value * above < 0:
+            inside, below = outside, above
+        else:
+            below /= 2
+        outside, above = point, value
+    return point
