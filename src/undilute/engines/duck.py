@@ -1,0 +1,214 @@
+"""DuckDB: embedded, or the user's own connection."""
+
+import errno
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from undilute.engines import files, text
+from undilute.engines.base import Engine, Row, Setup
+from undilute.errors import UndiluteError, missing_extra, suggestion
+from undilute.spec.models import Source
+from undilute.sql.dialect import Dialect
+from undilute.sql.expressions import one_statement
+from undilute.sql.table import ColumnType, Needs, Table, nested
+
+_TYPES: dict[str, ColumnType] = {
+    "BOOLEAN": "boolean",
+    "U?(TINY|SMALL|BIG|HUGE)?INT(EGER)?|DECIMAL.*,0[)]": "integer",
+    'FLOAT|DOUBLE|DECIMAL.*[)]|"?NULL"?': "float",
+    "VARCHAR|ENUM.*[)]|UUID": "text",
+    "DATE": "date",
+    "TIMESTAMP(_[MN]?S)?": "timestamp",
+    "TIMESTAMP WITH TIME ZONE|TIMESTAMPTZ.*": "instant",
+}
+
+
+class DuckDB(Engine):
+    dialect = Dialect()
+    _inlined = "NOT MATERIALIZED "  # or DuckDB would copy a stored stage that a query reads twice
+
+    def __init__(self, setup: Setup, connection: Any = None) -> None:
+        super().__init__(setup)
+        self._text_files: dict[str, files.TextFile] = {}
+        self._given = connection
+
+    def _start(self) -> None:
+        with self._explained():
+            self.connection = self._embedded() if self._given is None else self._borrowed(self._given)
+        self._run(f"SET TimeZone = {self.dialect.literal(self.setup.zone)}")
+
+    def _embedded(self) -> duckdb.DuckDBPyConnection:
+        spill = tempfile.mkdtemp(prefix="undilute-")
+        self._cleanup.callback(shutil.rmtree, spill, ignore_errors=True)
+        config: dict[str, Any] = {
+            "temp_directory": spill,
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "python_enable_replacements": False,
+            "enable_external_file_cache": False,
+            "memory_limit": self.setup.memory,
+            "threads": self.setup.threads,
+        }
+        connection = duckdb.connect(config={key: value for key, value in config.items() if value is not None})
+        self._cleanup.callback(connection.close)
+        connection.execute("SET enable_progress_bar = false")
+        return connection
+
+    def _borrowed(self, connection: Any) -> duckdb.DuckDBPyConnection:
+        if not isinstance(connection, duckdb.DuckDBPyConnection) or self.setup.memory or self.setup.threads:
+            raise UndiluteError(
+                "Pass a DuckDB connection as the engine, and set its memory and threads on it."
+            )
+        [(zone,)] = connection.execute("SELECT current_setting('TimeZone')").fetchall()
+        self._afterwards(connection.execute, f"SET TimeZone = {self.dialect.literal(zone)}")
+        return connection
+
+    def _afterwards(self, action: Any, argument: str) -> None:
+        def tidy() -> None:
+            with suppress(duckdb.Error):  # a failed transaction undoes our work itself
+                action(argument)
+
+        self._cleanup.callback(tidy)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except duckdb.Error as error:
+            raise UndiluteError(_message(error)) from None
+        except RuntimeError as error:
+            if isinstance(error.__cause__, KeyboardInterrupt) or "interrupted" in str(error):
+                self.connection.interrupt()
+                raise KeyboardInterrupt from None
+            raise
+
+    def _run(self, sql: str) -> list[Row]:
+        with self._explained():
+            return self.connection.execute(sql).fetchall()
+
+    def _describe(self, sql: str) -> dict[str, ColumnType]:
+        with self._explained():
+            relation = self.connection.sql(sql)
+            return {
+                name: _type(str(kind)) for name, kind in zip(relation.columns, relation.types, strict=True)
+            }
+
+    def _store(self, sql: str) -> str:
+        return f"SELECT * FROM {self._temporary(sql)}"
+
+    def _temporary(self, sql: str) -> str:
+        name = self._fresh_name()
+        self._afterwards(self.connection.execute, f"DROP TABLE IF EXISTS temp.{name}")
+        self._run(f"CREATE TEMPORARY TABLE {name} AS {sql}")
+        return name
+
+    def open(self, source: Source, expected: list[str]) -> Table:
+        name = source.table or "the query"
+        if source.query is not None:
+            return self._table(self._from_query(source.query), name)
+        if name in self.setup.tables:
+            return self._table(self._register(name, self.setup.tables[name]), name)
+        paths = files.find(name, self.setup.folder)
+        if not paths:
+            return self._table(self._catalogued(name), name)
+        self.files += paths
+        scan, text_file = files.scan(self, paths, source, expected)
+        if text_file:
+            self._text_files[scan] = text_file
+        return replace(self._table(scan, name), is_file=True)
+
+    def _table(self, sql: str, name: str) -> Table:
+        return Table(sql, name, self._describe(f"SELECT * FROM {sql}"))
+
+    def _from_query(self, query: str) -> str:
+        """Run once and kept, so that a query which samples gives every stage the same rows."""
+        query = one_statement(query, self.dialect)
+        frames = [
+            f"{self.dialect.quote(name)} AS (SELECT * FROM {self._register(name, frame)})"
+            for name, frame in self.setup.tables.items()
+            if name.casefold() in query.casefold()
+        ]
+        [(search_path,)] = self._run("SELECT current_setting('file_search_path')")
+        if not search_path:
+            self._afterwards(self.connection.execute, "RESET file_search_path")
+            self._run(f"SET file_search_path = {self.dialect.literal(str(self.setup.folder.resolve()))}")
+        head = f"WITH {', '.join(frames)} " if frames else ""
+        return self._temporary(f"{head}SELECT * FROM {nested(query, 'query')}")
+
+    def _register(self, name: str, frame: Any) -> str:
+        if isinstance(frame, str | os.PathLike):
+            raise UndiluteError(f"tables[{name!r}] must be a frame. Name a file in the spec's `table`.")
+        view = self._fresh_name()
+        try:
+            self.connection.register(view, self._scannable(frame))
+        except ImportError:
+            raise missing_extra("polars") from None
+        except (duckdb.Error, TypeError, ValueError) as error:
+            raise UndiluteError(
+                f"tables[{name!r}] is not a frame that DuckDB can read: {_message(error)}"
+            ) from None
+        self._afterwards(self.connection.unregister, view)
+        # A stream can be read only once.
+        return self._temporary(f"SELECT * FROM {view}") if hasattr(frame, "read_next_batch") else view
+
+    def _scannable(self, frame: Any) -> Any:
+        if isinstance(frame, duckdb.DuckDBPyRelation):  # it may belong to another connection
+            return frame.to_arrow_table()
+        if type(frame).__name__ == "LazyFrame":
+            return frame.collect()
+        if any(getattr(getattr(frame, "index", None), "names", [])):  # pandas keeps ids there after a groupby
+            return frame.reset_index(drop=any(level in frame.columns for level in frame.index.names))
+        return frame
+
+    def _catalogued(self, name: str) -> str:
+        for quoted in (".".join(map(self.dialect.quote, name.split("."))), self.dialect.quote(name)):
+            with suppress(UndiluteError):
+                if Path(name).suffix.lower() not in files.SUFFIXES:
+                    self._describe(f"SELECT * FROM {quoted}")
+                    return quoted
+        tables = [table for (table,) in self._run("SHOW TABLES") if not table.startswith("undilute_")]
+        known = [*self.setup.tables, *tables, *files.beside(name, self.setup.folder)]
+        advice = suggestion(name, known) if known else "Paths are relative to the spec."
+        raise UndiluteError(f"There is no file or table {name!r}. {advice}")
+
+    def typed(self, table: Table, source: Source, needs: Needs) -> Table:
+        text_file = self._text_files.get(table.sql)
+        if text_file is None:
+            casts = text.casts(self, table, source, Needs(times=needs.times, numbers=needs.numbers))
+            replaced = ", ".join(f"{sql} AS {self.dialect.quote(name)}" for name, sql in casts.items())
+            return (
+                self._table(f"(SELECT * REPLACE ({replaced}) FROM {table.sql})", table.name)
+                if casts
+                else table
+            )
+        loaded = self._table(self._temporary(text_file.load(table, needs.columns)), table.name)
+        casts = text.casts(self, loaded, source, needs, text_file)
+        quoted = {name: self.dialect.quote(name) for name in loaded.columns}
+        columns = ", ".join(f"{casts.get(name, sql)} AS {sql}" for name, sql in quoted.items())
+        stored = self._temporary(f"SELECT {columns} FROM {loaded.sql}")
+        self._run(f"DROP TABLE {loaded.sql}")
+        return self._table(stored, table.name)
+
+
+def _type(name: str) -> ColumnType:
+    return next((kind for pattern, kind in _TYPES.items() if re.fullmatch(pattern, name)), "other")
+
+
+def _message(error: Exception) -> str:
+    said = re.sub(r"^[A-Za-z ]+ Error: ", "", str(error))
+    if os.strerror(errno.ENOSPC) in said or "max_temp_directory_size" in said:
+        return f"The disk that holds {tempfile.gettempdir()} is full. Free some space, or point TMPDIR at a larger disk."
+    if isinstance(error, duckdb.OutOfMemoryException):
+        return "DuckDB ran out of memory. Give it more with `memory` (--memory), or use fewer `threads`."
+    if "CSV Error on Line" in said:
+        return files.csv_message(said)
+    return re.split(r"\n\s*\n|\nLINE |\n\s*Candidate", said)[0].strip()[:600]

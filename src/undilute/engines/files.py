@@ -1,0 +1,196 @@
+"""Files, as DuckDB table functions. DuckDB's sniffer finds a CSV's dialect; we only pass it options."""
+
+import glob
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from undilute.engines.base import Engine
+from undilute.errors import UndiluteError, listing
+from undilute.spec.models import Source
+from undilute.sql.dialect import Dialect
+from undilute.sql.table import Table
+
+_PARQUET = (".parquet", ".pq", ".parq")
+_JSON = (".json", ".jsonl", ".ndjson")
+_UNREADABLE = (".xlsx", ".xls", ".ods", ".zip", ".feather", ".arrow", ".pkl")
+SUFFIXES = (".csv", ".tsv", ".txt", ".gz", ".zst", *_PARQUET, *_JSON)
+_TITLE_LINES = 12
+_SQL = Dialect()
+
+
+@dataclass(frozen=True)
+class TextFile:
+    """Files whose values arrive as text."""
+
+    scans: dict[str, str]  # by path
+    first_line: int = 1
+    delimiter: str = ""
+
+    def load(self, table: Table, columns: list[str]) -> str:
+        """The needed columns, trimmed. A row of nothing but separators is not a row."""
+        text = {
+            name: f"NULLIF(TRIM({_SQL.quote(name)}), '')"
+            for name, kind in table.columns.items()
+            if kind == "text"
+        }
+        names = columns or list(table.columns)[:1]
+        listed = ", ".join(f"{text.get(name, _SQL.quote(name))} AS {_SQL.quote(name)}" for name in names)
+        filled = f" WHERE COALESCE({', '.join(text.values())}) IS NOT NULL" if self.delimiter else ""
+        return f"SELECT {listed} FROM {table.sql}{filled}"
+
+    def locate(self, engine: Engine, column: str, value: str) -> str:
+        """Where a value first stands. Blank lines and line breaks in values are not counted."""
+        for path, scan in self.scans.items():
+            numbered = f"SELECT row_number() OVER () AS __row, TRIM(COLUMNS(*)::VARCHAR) FROM {scan}"
+            found = (
+                f"SELECT __row FROM ({numbered}) WHERE {_SQL.quote(column)} = {_SQL.literal(value)} LIMIT 1"
+            )
+            if column in engine.describe(numbered) and (rows := engine.fetch(found)):
+                return f"{path}, line {rows[0][0] + self.first_line - 1}"
+        return next(iter(self.scans))
+
+
+def find(name: str, folder: Path) -> list[str]:
+    """The files that a name means: itself, a folder's data files, or a glob's matches."""
+    try:
+        path = folder / Path(name).expanduser()
+        if path.is_file():
+            return [str(path)]
+        if path.is_dir():
+            found = [file for file in path.rglob("[!._]*") if file.suffix.lower() in SUFFIXES]
+        else:
+            matches = glob.glob(str(Path(name).expanduser()), root_dir=folder, recursive=True)  # noqa: PTH207
+            found = [folder / match for match in matches]
+    except (OSError, ValueError, RuntimeError):
+        return []
+    return sorted(str(file) for file in found if file.is_file())
+
+
+def beside(name: str, folder: Path) -> list[str]:
+    """Data files in the folder where this one was looked for."""
+    parent = Path(name).parent
+    return [
+        str(parent / Path(path).name) for path in find(str(parent / "*.*"), folder) if path.endswith(SUFFIXES)
+    ]
+
+
+def format_of(path: str) -> str:
+    suffix = Path(re.sub(r"\.(gz|zst)$", "", path.lower())).suffix
+    if suffix in _UNREADABLE:
+        raise UndiluteError(f"{path} is not CSV, Parquet or JSON lines. Save it as one of those.")
+    return "parquet" if suffix in _PARQUET else "json" if suffix in _JSON else "csv"
+
+
+def scan(
+    engine: Engine, paths: list[str], source: Source, expected: list[str]
+) -> tuple[str, TextFile | None]:
+    formats = {format_of(path) for path in paths}
+    if len(formats) > 1:
+        raise UndiluteError(f"{source.table} matches files of several formats: {listing(sorted(formats))}.")
+    if formats == {"parquet"}:
+        return f"read_parquet([{', '.join(map(_path, paths))}], union_by_name = true)", None
+    if formats == {"json"}:
+        file = TextFile({path: _json(engine, path) for path in paths})
+    else:
+        sniffed = {path: _csv(engine, path, source, expected) for path in paths}
+        _, first_line, delimiter = sniffed[paths[0]]
+        file = TextFile({path: found[0] for path, found in sniffed.items()}, first_line, delimiter)
+    if len(paths) == 1:
+        return file.scans[paths[0]], file
+    return "(" + " UNION ALL BY NAME ".join(f"SELECT * FROM {one}" for one in file.scans.values()) + ")", file
+
+
+def _path(path: str) -> str:
+    return _SQL.literal(glob.escape(path))
+
+
+def _struct(types: dict[str, str]) -> str:
+    return (
+        "{" + ", ".join(f"{_SQL.literal(name)}: {_SQL.literal(kind)}" for name, kind in types.items()) + "}"
+    )
+
+
+def _json(engine: Engine, path: str) -> str:
+    """Scalars are read as text, so that ids and dates follow the same rules as in a CSV."""
+    described = engine.fetch(f"DESCRIBE SELECT * FROM read_json({_path(path)}, sample_size = -1)")
+    types = {
+        name: kind if re.search(r"^(STRUCT|MAP)|\]$", kind) else "VARCHAR" for name, kind, *_ in described
+    }
+    return f"read_json({_path(path)}, columns = {_struct(types)})"
+
+
+def _csv(engine: Engine, path: str, source: Source, expected: list[str]) -> tuple[str, int, str]:
+    """A strict scan of the file as text, the line of its first row, and its delimiter."""
+    if not Path(path).stat().st_size:
+        raise UndiluteError(f"{path} is empty.")
+    # A sniffed comment character would drop rows that start with it.
+    options = (
+        f"{_path(path)}, header = true, comment = '', encoding = {_SQL.literal(source.encoding or 'utf-8')}"
+    )
+    wanted = {name.strip().casefold() for name in expected}
+    best, best_score = None, (-1, False)
+    for delimiter, quote, escape, skip, columns in _dialects(engine, options):
+        names = [column["name"] for column in columns]
+        score = len(wanted & {name.casefold() for name in names}), len(names) > 1
+        if score > best_score:
+            best, best_score = (delimiter, quote, escape, skip, names), score
+        if (score[0] and score[1]) or (not wanted and score[1]):
+            break
+    assert best is not None
+    delimiter, quote, escape, skip, names = best
+    if twice := [name for name in expected if name in names and f"{name}_1" in names[names.index(name) :]]:
+        _check_header(engine, options, best, twice)
+    # Quotes may first appear past the sniffer's sample.
+    quote, escape = (mark if mark in ('"', "\\") else '"' for mark in (quote, escape))
+    dialect = (
+        f"delim = {_SQL.literal(delimiter)}, quote = {_SQL.literal(quote)}, escape = {_SQL.literal(escape)}"
+    )
+    columns = _struct(dict.fromkeys(names, "VARCHAR"))
+    return (
+        f"read_csv({options}, {dialect}, skip = {skip}, auto_detect = false, columns = {columns})",
+        skip + 2,
+        delimiter,
+    )
+
+
+def _check_header(
+    engine: Engine, options: str, dialect: tuple[str, str, str, int, list[str]], names: list[str]
+) -> None:
+    """DuckDB renames a repeated column to name_1, and we would read the first without a word."""
+    bare = options.replace("header = true", "header = false")
+    [header] = engine.fetch(
+        f"FROM read_csv({bare}, delim = {_SQL.literal(dialect[0])}, skip = {dialect[3]}) LIMIT 1"
+    )
+    if repeated := [name for name in names if header.count(name) > 1]:
+        raise UndiluteError(f"The header holds the column {repeated[0]!r} twice. Rename one.")
+
+
+def _dialects(engine: Engine, options: str) -> Iterator[tuple[str, str, str, int, list[dict[str, str]]]]:
+    """What the sniffer reports: as it is, then looking past ragged rows and each line of a title."""
+    query = "SELECT Delimiter, Quote, Escape, SkipRows, Columns FROM sniff_csv({}, all_varchar = true{})"
+    failure, reported = None, False
+    for extra in ["", *(f", ignore_errors = true, skip = {skip}" for skip in range(_TITLE_LINES))]:
+        try:
+            [found] = engine.fetch(query.format(options, extra))
+        except UndiluteError as error:
+            if "encoding" in str(error):
+                raise
+            failure = failure or error
+        else:
+            reported = True
+            yield found
+    if failure and not reported:
+        raise failure
+
+
+def csv_message(said: str) -> str:
+    """DuckDB's report of a bad row, without its advice to skip such rows."""
+    line = re.search(r"CSV Error on Line: (\d+)", said)
+    file = re.search(r"^\s*file = (.*)$", said, re.MULTILINE)
+    place = f"{file[1] + ', ' if file else ''}line {line[1] if line else '?'}"
+    if "unicode" in said:
+        return f'{place} is not UTF-8. Save the file as UTF-8, or set `encoding` to "latin-1" or "utf-16".'
+    details = said.split("Possible ")[0].strip().splitlines()[1:]
+    return f"{place} does not parse. {' '.join(detail[:200] for detail in details[:1] + details[1:][-1:])}"

@@ -1,0 +1,190 @@
+"""Which cast turns a column of text into numbers, booleans or times.
+
+A reading is used only if it fits every value. Where two fit and disagree, the user has to choose.
+"""
+
+from dataclasses import dataclass
+
+from undilute.engines.base import Engine
+from undilute.engines.files import TextFile
+from undilute.errors import UndiluteError
+from undilute.spec.models import Source
+from undilute.sql.dialect import Dialect
+from undilute.sql.table import Needs, Table, when
+
+_SQL = Dialect()
+_MISSING = "('', 'na', 'n/a', '#n/a', 'nan', 'null', 'none', 'nat', '<na>', '\\n')"
+_CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
+_NAMED_MONTHS = ("%d/%b/%Y", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%Y/%b/%d")
+
+
+def casts(
+    engine: Engine, table: Table, source: Source, needs: Needs, file: TextFile | None = None
+) -> dict[str, str]:
+    found = {}
+    for name in needs.columns:
+        if table.columns[name] != "text":
+            continue
+        column = _TextColumn(engine, table, name, source, file)
+        if name in needs.times:
+            found[name] = column.time() or column.epoch() or column.refuse("a date", "`date_format`")
+        elif name in needs.numbers:
+            found[name] = column.whole() or column.number() or column.boolean() or column.refuse("a number")
+        elif name in needs.labels:
+            found[name] = column.label()
+        elif name in needs.values:
+            found[name] = column.value()
+    return found
+
+
+@dataclass(frozen=True)
+class _TextColumn:
+    engine: Engine
+    table: Table
+    name: str
+    source: Source
+    file: TextFile | None
+
+    @property
+    def sql(self) -> str:
+        return _SQL.quote(self.name) if self.file else f"TRIM(CAST({_SQL.quote(self.name)} AS VARCHAR))"
+
+    def _example(self, condition: str) -> str | None:
+        """A value, other than a missing one, that meets the condition. The scan stops at the first."""
+        present = when(condition, f"lower({self.sql}) NOT IN {_MISSING}", "false")
+        rows = self.engine.fetch(f"SELECT {self.sql} FROM {self.table.sql} WHERE {present} LIMIT 1")
+        return rows[0][0] if rows else None
+
+    def _fitting(self, reading: str) -> str | None:
+        return reading if self._example(f"{reading} IS NULL") is None else None
+
+    def _only(self, readings: list[str], question: str) -> str | None:
+        fitting = [reading for reading in readings if self._fitting(reading)]
+        if len(fitting) > 1 and (value := self._example(f"{fitting[0]} <> {fitting[1]}")):
+            raise UndiluteError(
+                f"{self._place(value)}: {value!r} in column {self.name!r} is ambiguous. {question}"
+            )
+        return fitting[0] if fitting else None
+
+    def _place(self, value: str) -> str:
+        return self.file.locate(self.engine, self.name, value) if self.file else self.table.name
+
+    def whole(self) -> str | None:
+        """Only if nothing is lost: 007 and 1.5 are not whole numbers."""
+        cast = f"TRY_CAST({self.sql} AS BIGINT)"
+        return None if self._example(f"CAST({cast} AS VARCHAR) IS DISTINCT FROM {self.sql}") else cast
+
+    def label(self) -> str:
+        """Labels and ids are text, NA included. Whole numbers say the same and join faster."""
+        text = _SQL.without_point_zero(self.sql)
+        cast = f"TRY_CAST({text} AS BIGINT)"
+        changed = f"CAST({cast} AS VARCHAR) IS DISTINCT FROM {text}"
+        if not self.engine.fetch(f"SELECT 1 FROM {self.table.sql} WHERE {changed} LIMIT 1"):
+            return cast
+        if rounded := self._example(
+            f"{self.sql} ILIKE '_%e+1_' AND TRY_CAST({self.sql} AS DOUBLE) IS NOT NULL"
+        ):
+            raise UndiluteError(
+                f"{self._place(rounded)}: {rounded!r} in column {self.name!r} has lost its last digits, "
+                "as long ids do in a spreadsheet. Export the column as text."
+            )
+        return self.sql
+
+    def _decimal(self, point: str) -> str:
+        """A number with this decimal mark, and perhaps the other mark or a space between thousands."""
+        thousands = "[, ']" if point == "." else "[. ']"
+        text = f"translate({self.sql}, '−\u00a0\u202f', '-  ')"
+        grouped = _SQL.literal(f"[-+]?[1-9][0-9]{{0,2}}({thousands}[0-9]{{3}})+([{point}][0-9]*)?")
+        bare = when(
+            f"regexp_full_match({text}, {grouped})",
+            f"regexp_replace({text}, {_SQL.literal(thousands)}, '', 'g')",
+            text,
+        )
+        return f"TRY_CAST({bare if point == '.' else f'''translate({bare}, ',.', '.x')'''} AS DOUBLE)"
+
+    def number(self) -> str | None:
+        if self.source.decimal == ",":
+            return self._fitting(self._decimal(","))
+        # Among semicolons, 1.234 may well be a thousand and more.
+        plain_is_clear = self.source.decimal == "." or not (self.file and self.file.delimiter == ";")
+        if plain_is_clear and (plain := self._fitting(f"TRY_CAST({self.sql} AS DOUBLE)")):
+            return plain
+        readings = [self._decimal(point) for point in self.source.decimal or ".,"]
+        return self._only(readings, 'Set the source\'s `decimal` to "." or ",".')
+
+    def boolean(self) -> str | None:
+        return self._fitting(f"TRY_CAST({self.sql} AS BOOLEAN)")
+
+    def epoch(self) -> str | None:
+        return self.whole() or self._fitting(f"TRY_CAST({self.sql} AS DOUBLE)")
+
+    def _iso(self, kind: str) -> str:
+        # The guard keeps 03/04/26 from being read as the year 3.
+        return when(f"{self.sql} LIKE '____-%'", f"TRY_CAST({self.sql} AS {kind})")
+
+    def _spelled(self, *days: str) -> str:
+        formats = ", ".join(_SQL.literal(day + clock) for day in days for clock in _CLOCKS)
+        text = rf"regexp_replace({self.sql}, '^(\w+)[.-](\w+)[.-](\w+)', '\1/\2/\3')"
+        return f"try_strptime({text}, [{formats}])"
+
+    def time(self) -> str | None:
+        if given := self.source.date_format:
+            formats = ", ".join(_SQL.literal(given + clock) for clock in ([""] if ":" in given else _CLOCKS))
+            if found := self._fitting(f"try_strptime({self.sql}, [{formats}])"):
+                return found
+        if self._fitting(self._iso("TIMESTAMPTZ")):
+            # Reading with a zone is slow, and needed only if some value has one.
+            zoned = self._example(f"regexp_matches({self.sql}, ':[0-9.]+ ?[-+A-Za-z]')")
+            return f"TRY_CAST({self.sql} AS {'TIMESTAMPTZ' if zoned else 'TIMESTAMP'})"
+        if given:
+            return None
+        year_first = when(f"{self.sql} SIMILAR TO '[0-9]{{4}}.*'", self._spelled("%Y/%m/%d", "%Y/%b/%d"))
+        question = 'Set the source\'s `date_format`, like "%d/%m/%Y" or "%m/%d/%Y".'
+        return self._only(
+            [
+                f"COALESCE({year_first}, {self._spelled(f'{order}/%y', f'{order}/%Y', '%d/%b/%y', *_NAMED_MONTHS)})"
+                for order in ("%d/%m", "%m/%d")
+            ],
+            question,
+        )
+
+    def value(self) -> str:
+        """Whatever type fits. Codes with leading zeros stay text."""
+        first = self._example("true")
+        if first is None:
+            return f"TRY_CAST({self.sql} AS DOUBLE)" if self._example_of_na() is None else self.sql
+        if found := self.whole():
+            return found
+        if not any(character.isdigit() for character in first):
+            long_enough = self._example(f"length({self.sql}) > 1")  # t, f, y and n may be labels
+            return (self.boolean() if long_enough else None) or self.sql
+        if self._example(f"{self.sql} SIMILAR TO '0[0-9]+'"):
+            return self.sql
+        return self.number() or self.time() or self._text_unless_numbers()
+
+    def _example_of_na(self) -> str | None:
+        rows = self.engine.fetch(f"SELECT 'NA' FROM {self.table.sql} WHERE {self.sql} = 'NA' LIMIT 1")
+        return rows[0][0] if rows else None
+
+    def _text_unless_numbers(self) -> str:
+        """A column of numbers with a few typing errors is not a column of labels."""
+        numeric = f"COALESCE({self._decimal('.')}, {self._decimal(',')})"
+        [(share,)] = self.engine.fetch(
+            f"SELECT COUNT({numeric}) / COUNT(*) FROM {self.table.sql} WHERE lower({self.sql}) NOT IN {_MISSING}"
+        )
+        [(levels,)] = self.engine.fetch(f"SELECT approx_count_distinct({self.sql}) FROM {self.table.sql}")
+        return self.refuse("a number") if share > 0.9 and levels > 30 else self.sql
+
+    def refuse(self, wanted: str, key: str = "`decimal`") -> str:
+        if wanted == "a number":
+            readings = [self._decimal("."), self._decimal(",")]
+        else:
+            readings = [self._iso("TIMESTAMPTZ"), self._spelled("%d/%m/%Y"), self._spelled("%m/%d/%Y")]
+        # Blame the first value that the best reading cannot take.
+        counts = ", ".join(f"COUNT({reading})" for reading in readings)
+        [fitted] = self.engine.fetch(f"SELECT {counts} FROM {self.table.sql}")
+        value = self._example(f"{readings[fitted.index(max(fitted))]} IS NULL") or self._example("true") or ""
+        raise UndiluteError(
+            f"{self._place(value)}: {value!r} in column {self.name!r} is not {wanted}. "
+            f"Correct the value or, if the whole column is spelled so, set the source's {key}."
+        )

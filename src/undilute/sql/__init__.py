@@ -1,0 +1,1 @@
+"""Spec to SQL. These modules write text and run nothing."""

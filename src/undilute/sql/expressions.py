@@ -1,0 +1,173 @@
+"""Users' SQL. It is checked to be one harmless expression before it goes into a query."""
+
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+from undilute import limits
+from undilute.errors import UndiluteError
+from undilute.sql.dialect import Dialect
+from undilute.sql.table import Table
+
+if TYPE_CHECKING:
+    from sqlglot import exp
+
+# Functions that act on the server or its files, where an expression should only compute a value.
+_SIDE_EFFECTS = re.compile(
+    r"pg_.*|lo_.*|dblink.*|set_config|setseed|setval|nextval|write_log|getenv|sleep.*|query_to_xml.*"
+    r"|(try_)?reflect|java_method"
+)
+
+
+@dataclass(frozen=True)
+class Expression:
+    text: str  # as the user wrote it
+    sql: str
+    columns: tuple[str, ...]
+    column: str | None = None  # set if the expression is just a column
+
+
+def read(
+    text: str, table: Table, dialect: Dialect, *, per_session: bool = False, where: str = ""
+) -> Expression:
+    """An expression over a row or, `per_session`, an aggregate over the session's rows that meet `where`."""
+    # The common cases need no parser, and so do not pay for importing one.
+    if re.fullmatch(r"\d{1,15}", text):
+        return Expression(text, text, ())
+    if not per_session and (column := table.lookup(text)) is not None:
+        return Expression(text, dialect.quote(column), (column,), column)
+    from sqlglot import exp
+
+    tree = _parse(text, dialect.name).copy()
+    columns = _resolve_columns(tree, table, dialect)
+    _check_aggregates(tree, text, per_session)
+    if isinstance(tree, exp.Column) and not tree.table:
+        return Expression(text, dialect.quote(columns[0]), columns, columns[0])
+    sql = text
+    if per_session:
+        _aggregate_booleans(tree, table, dialect)
+    if per_session or dialect.name != "duckdb" or any(column not in text for column in columns):
+        sql = _portable(tree, where, dialect).sql(dialect.name, comments=False)
+    return Expression(text, f"({sql}\n)" if "--" in sql else f"({sql})", columns)
+
+
+def one_statement(text: str, dialect: Dialect) -> str:
+    """A user's query, safe to put in brackets: it cannot close them or start another statement."""
+    query = text.strip().rstrip(";").rstrip()
+    _check_tokens(query, dialect.name)
+    return query
+
+
+def _check_tokens(text: str, dialect: str) -> None:
+    import sqlglot
+    from sqlglot import TokenType
+
+    try:
+        tokens = sqlglot.tokenize(text, dialect)
+    except sqlglot.errors.SqlglotError:
+        raise UndiluteError(f"{text[:80]!r} is not valid SQL: a quote or comment is left open.") from None
+    depth = 0
+    for token in tokens:
+        depth += {TokenType.L_PAREN: 1, TokenType.R_PAREN: -1}.get(token.token_type, 0)
+        limits.at_most(limits.BRACKETS, depth, "levels of brackets")
+        if token.token_type == TokenType.SEMICOLON or depth < 0:
+            raise UndiluteError(f"{text[:80]!r} must be one piece of SQL, with no ';' and no unmatched ')'.")
+
+
+@lru_cache(maxsize=1024)
+def _parse(text: str, dialect: str) -> "exp.Expr":
+    import sqlglot
+    from sqlglot import exp
+
+    _check_tokens(text, dialect)
+    try:
+        tree = sqlglot.parse_one(text, dialect, into=exp.Condition)
+    except RecursionError:
+        raise UndiluteError(f"{text[:40]!r}… is nested too deeply.") from None
+    except (sqlglot.errors.SqlglotError, ValueError, IndexError, AttributeError, TypeError):
+        raise UndiluteError(
+            f"{text[:80]!r} is neither a column nor one SQL expression. Quote names that hold spaces."
+        ) from None
+    level, depth = [tree], 0
+    while level:
+        depth += 1
+        limits.at_most(limits.EXPRESSION_DEPTH, depth, "levels in one expression")
+        for node in level:
+            if isinstance(
+                node, exp.Query | exp.Table | exp.Command | exp.Window | exp.Placeholder | exp.Columns
+            ):
+                raise UndiluteError(
+                    f"{text[:80]!r} must read one row. Put subqueries and windows in `query`."
+                )
+            if isinstance(node, exp.Func) and _SIDE_EFFECTS.fullmatch(_function_name(node)):
+                raise UndiluteError(
+                    f"{text[:80]!r} calls {_function_name(node)}, which is not allowed in a spec."
+                )
+        level = [child for node in level for child in node.iter_expressions()]
+    return tree
+
+
+def _function_name(node: "exp.Func") -> str:
+    return (node.name if node.key.startswith("anonymous") else node.sql_name()).lower()
+
+
+def _resolve_columns(tree: "exp.Expr", table: Table, dialect: Dialect) -> tuple[str, ...]:
+    """The table's columns that the tree reads, which it is made to spell as the table does."""
+    from sqlglot import exp
+
+    found = []
+    for node in tree.find_all(exp.Column):
+        identifier = node.parts[0]  # in a.b, the column is the struct a
+        found.append(table.find(identifier.name))
+        identifier.replace(exp.to_identifier(found[-1], quoted=True))
+    return tuple(dict.fromkeys(found))
+
+
+def _check_aggregates(tree: "exp.Expr", text: str, per_session: bool) -> None:
+    from sqlglot import exp
+
+    if not per_session and tree.find(exp.AggFunc):
+        raise UndiluteError(f'{text!r} is an aggregate. Write a value for one row, or set per = "session".')
+    loose = [node for node in tree.find_all(exp.Column) if not node.find_ancestor(exp.AggFunc, exp.Filter)]
+    if per_session and loose:
+        raise UndiluteError(
+            f'With per = "session", write an aggregate such as max({loose[0].name}), not {text!r}.'
+        )
+
+
+def _aggregate_booleans(tree: "exp.Expr", table: Table, dialect: Dialect) -> None:
+    """max(clicked) and avg(clicked) are the natural things to write, and not every engine takes them."""
+    from sqlglot import exp
+
+    for aggregate in list(tree.find_all(exp.Sum, exp.Avg, exp.Max, exp.Min)):
+        inner = aggregate.this.unnest()
+        is_column = isinstance(inner, exp.Column) and table.columns.get(inner.name) == "boolean"
+        if not (is_column or isinstance(inner, exp.Predicate | exp.Connector | exp.Not)):
+            continue
+        if isinstance(aggregate, exp.Sum | exp.Avg) or aggregate is tree:
+            aggregate.set("this", exp.cast(inner, "int"))
+        elif dialect.name == "postgres":
+            aggregate.replace(
+                (exp.LogicalOr if isinstance(aggregate, exp.Max) else exp.LogicalAnd)(this=inner)
+            )
+
+
+def _portable(tree: "exp.Expr", where: str, dialect: Dialect) -> "exp.Expr":
+    """Filter aggregates by `where`. Off DuckDB, make division exact and 0 / 0 missing, as it is there."""
+    from sqlglot import exp
+
+    root: Any = exp.paren(tree, copy=False)
+    if dialect.name != "duckdb":
+        for division in list(root.find_all(exp.Div)):
+            division.set("this", exp.cast(division.this, "double", copy=False))
+            division.set("expression", exp.func("nullif", division.expression, "0", copy=False))
+    for aggregate in list(root.find_all(exp.AggFunc)) if where else []:
+        condition = exp.var(where)
+        if isinstance(aggregate.parent, exp.Filter):
+            own = aggregate.parent.expression
+            own.set("this", exp.and_(own.this, condition))
+        else:
+            aggregate.replace(exp.Filter(this=aggregate.copy(), expression=exp.Where(this=condition)))
+    portable: exp.Expr = root.this
+    return portable

@@ -1,0 +1,87 @@
+"""What the plan knows about a source, and what it asks of an engine."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from undilute.errors import UndiluteError, suggestion
+
+# `timestamp` has no zone; `instant` has one.
+ColumnType = Literal["integer", "float", "boolean", "text", "date", "timestamp", "instant", "other"]
+NUMERIC = ("integer", "float", "boolean")
+
+
+@dataclass(frozen=True)
+class Table:
+    sql: str  # what follows FROM
+    name: str  # what the user calls it
+    columns: dict[str, ColumnType]
+    is_file: bool = False
+
+    def lookup(self, name: str) -> str | None:
+        """The column's own spelling. Letter case and outer spaces do not count."""
+        if name in self.columns:
+            return name
+        matches = [column for column in self.columns if column.strip().casefold() == name.strip().casefold()]
+        return matches[0] if len(matches) == 1 else None
+
+    def find(self, name: str) -> str:
+        column = self.lookup(name)
+        if column is None:
+            raise UndiluteError(f"{self.name} has no column {name!r}. {suggestion(name, self.columns)}")
+        return column
+
+
+@dataclass
+class Needs:
+    """How the plan uses a source's columns, which decides how their text is read."""
+
+    labels: set[str] = field(default_factory=set)
+    times: set[str] = field(default_factory=set)
+    numbers: set[str] = field(default_factory=set)
+    values: set[str] = field(default_factory=set)  # of whichever type fits
+    kept: set[str] = field(default_factory=set)  # as they come
+
+    @property
+    def columns(self) -> list[str]:
+        return sorted(self.labels | self.times | self.numbers | self.values | self.kept)
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A named query. One that is `kept` is read more than once, so the engine stores it if it can."""
+
+    name: str
+    sql: str
+    kept: bool = False
+
+
+def select(columns: dict[str, str], source: str, *clauses: str) -> str:
+    """SELECT each expression AS its key, one to a line."""
+    listed = ",\n  ".join(sql if sql == name else f"{sql} AS {name}" for name, sql in columns.items())
+    return "\n".join([f"SELECT\n  {listed}", f"FROM {source}", *filter(None, clauses)])
+
+
+def same(*names: str) -> dict[str, str]:
+    return {name: name for name in names}
+
+
+def nested(sql: str, alias: str) -> str:
+    return f"(\n{sql}\n) AS {alias}"
+
+
+def group_by(keys: list[str]) -> str:
+    return f"GROUP BY {', '.join(keys)}" if keys else ""
+
+
+def number(value: float) -> str:
+    """An exponent keeps every engine from reading the literal as a short decimal."""
+    text = repr(float(value))
+    return f"({text}{'' if 'e' in text else 'e0'})"
+
+
+def when(condition: str, value: str, otherwise: str | None = None) -> str:
+    return f"CASE WHEN {condition} THEN {value}{f' ELSE {otherwise}' if otherwise else ''} END"
+
+
+def flag(condition: str) -> str:
+    return when(condition, "1", "0")
