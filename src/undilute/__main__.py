@@ -1,0 +1,3 @@
+from undilute.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""From a spec and an engine to effects, findings and verdicts."""

@@ -1,0 +1,173 @@
+"""Build the unit table in the engine. Every verb starts here."""
+
+from dataclasses import dataclass, field
+from datetime import date, datetime
+from functools import cached_property
+
+import numpy as np
+
+from undilute import progress
+from undilute.analysis import clocks, variants
+from undilute.analysis.binding import Bound, bind
+from undilute.analysis.variants import Variants
+from undilute.engines.base import Engine
+from undilute.errors import UndiluteError
+from undilute.spec.models import Experiment
+from undilute.sql import assigned, logs
+from undilute.sql.assigned import ASSIGNED, USABLE, Period, Status
+from undilute.sql.outcome import Outcome
+from undilute.sql.table import select
+from undilute.sql.tallies import tallies
+from undilute.sql.units import UnitPlan
+from undilute.stats.moments import Array
+
+
+@dataclass
+class Census:
+    """Counts of the assigned units."""
+
+    by_status: Array  # status × arm
+    several: int = 0
+    first_assigned: int | None = None
+    last_assigned: int | None = None
+    gaps: dict[str, int] = field(default_factory=dict)  # missing values, by flat metric or attribute column
+
+
+@dataclass
+class Prepared:
+    engine: Engine
+    experiment: Experiment
+    bound: Bound
+    plan: UnitPlan
+    variants: Variants
+    census: Census
+
+    @property
+    def units(self) -> Array:
+        """How many are analysed in each arm."""
+        return np.asarray(self.census.by_status[Status.ANALYSED])
+
+    def outcome(self, metric: str) -> Outcome:
+        prefix = next((measure.prefix for measure in self.plan.flat if measure.name == metric), "")
+        return self.plan.outcome(metric, complete=not self.census.gaps.get(f"{prefix}_gaps"))
+
+    @cached_property
+    def latest(self) -> int | None:
+        """The last time in any log, past the window too."""
+        every = (self.bound.assignments, *self.bound.events)
+        times = (clocks.extreme(self.engine, log.table, log.clock, "MAX") for log in every if log.clock)
+        return max((time for time in times if time is not None), default=None)
+
+
+def prepare(
+    engine: Engine,
+    experiment: Experiment,
+    as_of: date | datetime | None = None,
+    *,
+    compared: bool = True,
+    trusting: bool = False,
+    bound: Bound | None = None,
+) -> Prepared:
+    """With `trusting`, a plain table is not searched for missing values; `summary.Gaps` tells if it had some."""
+    progress.step("Reading the tables")
+    period = Period.of(experiment.window, as_of)
+    bound = bound or bind(engine, experiment)
+    log, spec = bound.assignments, experiment.assignments
+    assert spec is not None
+    _check_window(experiment, bound, compared)
+    engine.define(logs.rows(log, engine.dialect))
+    found = variants.read(engine, log, period, spec, compared=compared)
+    arm = assigned.arm(found.spellings, engine.dialect)
+    engine.define(assigned.usable(log, period, arm))
+    one_row_each = _one_row_each(engine, bound)
+    plan = UnitPlan(
+        engine.dialect,
+        period,
+        log,
+        bound.events,
+        [*bound.numbers.values(), *bound.labels.values()],
+        session_scope=bool(experiment.trigger and experiment.trigger.scope == "session"),
+        one_row_each=one_row_each,
+        trusting=trusting and one_row_each and _is_plain(experiment, bound),
+    )
+    for stage in plan.assigning(arm):
+        engine.define(stage)
+    census = _census(engine, plan, found)
+    progress.step("Adding up each unit's events")
+    for stage in (*plan.adding_up(), plan.units()):
+        engine.define(stage)
+    return Prepared(engine, experiment, bound, plan, found, census)
+
+
+def _check_window(experiment: Experiment, bound: Bound, compared: bool) -> None:
+    window, spec = experiment.window, experiment.assignments
+    if compared and not (spec and spec.variant):
+        raise UndiluteError("assignments.variant: name the column that says which variant each unit got.")
+    for key in ("history", "follow"):
+        if getattr(window, key) and not (bound.assignments.clock or window.start):
+            raise UndiluteError(
+                f"window.{key}: this needs the moment of assignment. Set assignments.time or window.start."
+            )
+    if not bound.assignments.unit and bound.assignments.by_session:
+        raise UndiluteError("assignments.unit: sessions belong to units, so name the column of unit ids.")
+    if not bound.assignments.unit and bound.assignments.id:
+        raise UndiluteError(
+            "assignments.id: without `unit` each row is a unit. Name this column as `unit` instead."
+        )
+
+
+def _one_row_each(engine: Engine, bound: Bound) -> bool:
+    log = bound.assignments
+    if not log.unit or log.by_session or log.id:
+        return not log.unit
+    [(rows, units)] = engine.fetch(f"SELECT COUNT(*), COUNT(DISTINCT __unit) FROM {USABLE}")
+    return bool(rows == units)
+
+
+def _is_plain(experiment: Experiment, bound: Bound) -> bool:
+    """Whether the first thing that we ask of the values is their sums, where a gap shows by itself."""
+    return not (bound.events or bound.labels or bound.assignments.clock or experiment.trigger) and all(
+        metric.kind in ("sum", "mean", "ratio")
+        and not (metric.where or metric.cap or metric.cap_at is not None or metric.strata)
+        and not experiment.wants_typical(metric)
+        for metric in experiment.metrics.values()
+    )
+
+
+def _census(engine: Engine, plan: UnitPlan, found: Variants) -> Census:
+    by_status = np.zeros((len(Status), len(found.labels)), int)
+    if plan.trusting and not plan.period.follow:
+        by_status[Status.ANALYSED] = found.rows
+        return Census(by_status)
+    gaps = {f"{one.prefix}_gaps": f"SUM({one.prefix}_gaps)" for one in plan.flat if "gaps" in tallies(one)}
+    gaps |= {one.name: f"COUNT(*) - COUNT({one.name})" for one in plan.attributes if one.numeric}
+    since = "__since" if "__since" in plan.fixed_columns else "CAST(NULL AS BIGINT)"
+    columns = {"__status": "__status", "__arm": "__arm", "units": "COUNT(*)", "several": "SUM(__several)"}
+    columns |= {"earliest": f"MIN({since})", "latest": f"MAX({since})"}
+    rows = engine.fetch(
+        select(
+            columns | {f"n{i}": sql for i, sql in enumerate(gaps.values())},
+            ASSIGNED,
+            "GROUP BY __status, __arm",
+        )
+    )
+    for status, arm, units, *_ in rows:
+        by_status[status, arm] = units
+    analysed = [row for row in rows if row[0] == Status.ANALYSED]
+    if not analysed:
+        raise UndiluteError(_nobody_left(by_status))
+    times = [int(time) for row in analysed for time in row[4:6] if time is not None]
+    counts = {name: int(sum(row[6 + i] for row in analysed)) for i, name in enumerate(gaps)}
+    return Census(
+        by_status,
+        int(sum(row[3] for row in rows)),
+        min(times, default=None),
+        max(times, default=None),
+        counts,
+    )
+
+
+def _nobody_left(by_status: Array) -> str:
+    if by_status[Status.STILL_FOLLOWED].any():
+        return "window.follow: no unit's follow-up has run out by the window's end or `as_of`. Shorten it, or look later."
+    return "assignments: every unit is in several variants at once. Check `unit`, or give `time` so the earliest counts."

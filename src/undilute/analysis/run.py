@@ -1,0 +1,144 @@
+"""The analysis, from start to finish."""
+
+from datetime import date, datetime
+
+import numpy as np
+
+from undilute import progress
+from undilute.analysis import audits, checks, days, effects, segments, triggers, verdicts, whales
+from undilute.analysis.effects import Row
+from undilute.analysis.methods import methods_of
+from undilute.analysis.metrics import Setup, set_up
+from undilute.analysis.prepared import Prepared, prepare
+from undilute.analysis.stratify import with_platform_weights
+from undilute.analysis.summary import Gaps, Method, Summariser
+from undilute.analysis.verdicts import Look
+from undilute.engines.base import Engine
+from undilute.errors import UndiluteError
+from undilute.records import Answer, Check
+from undilute.spec import values
+from undilute.spec.models import Experiment
+
+
+def analyse(engine: Engine, experiment: Experiment, as_of: date | datetime | None) -> Answer:
+    if experiment.analysis.sequential and not experiment.analysis.planned_units:
+        raise UndiluteError(
+            "analysis.planned_units: `sequential` needs it, fixed in advance. `undilute plan` prints it."
+        )
+    experiment = with_platform_weights(engine, experiment)
+    prepared = prepare(engine, experiment, as_of, trusting=True)
+    try:
+        return _Analysis(prepared).run()
+    except Gaps:
+        engine.log.clear()
+        return _Analysis(prepare(engine, experiment, as_of, bound=prepared.bound)).run()
+
+
+def _before_end(prepared: Prepared) -> bool:
+    """By `as_of`, or else the logs. Never by the clock, so that a rerun gives the same verdict."""
+    period = prepared.plan.period
+    if period.end is None:
+        return period.as_of is not None
+    if period.as_of is not None:
+        return period.as_of < period.end
+    return prepared.latest is not None and values.end_of_day(prepared.latest, period.zone) < period.end
+
+
+class _Analysis:
+    def __init__(self, prepared: Prepared) -> None:
+        self.prepared, self.experiment, self.analysis = (
+            prepared,
+            prepared.experiment,
+            prepared.experiment.analysis,
+        )
+        self.summariser = Summariser(prepared)
+        options = self.analysis.alpha, self.analysis.sequential, self.analysis.planned_units
+        self.look = Look(*options, _before_end(prepared), float(prepared.units.sum()))
+        self.blocked: set[str] = set()
+        labels = prepared.variants.labels
+        self.answer = Answer(name=self.experiment.name, control=labels[0])
+        self.answer.units = dict(zip(labels, prepared.units.tolist(), strict=True))
+        self.answer.settings = {
+            "alpha": self.analysis.alpha,
+            "sequential": self.analysis.sequential,
+            "primary": self.experiment.primary,
+            "before_end": self.look.before_end,
+            "lower_is_better": [name for name, metric in self.experiment.metrics.items() if metric.sign < 0],
+        }
+
+    def run(self) -> Answer:
+        answer = self.answer
+        answer.findings += audits.sample_ratio(self.prepared) + audits.audit(self.prepared)
+        progress.step("Comparing the arms")
+        setups = set_up(self.prepared)
+        review = triggers.review(self.summariser, setups)
+        answer.coverage = review.coverage
+        answer.checks += review.checks
+        answer.findings += review.findings
+        methods = {setup.name: methods_of(setup, review.uses[setup.name], self.analysis) for setup in setups}
+        rows = self._everyone(setups, methods)
+        usable = [setup for setup in setups if effects.infinite(setup) not in answer.findings]
+        for by in self.analysis.groupings:
+            progress.step(f"Comparing within {' × '.join(by)}")
+            self._segments(by, setups, methods)
+        if self.analysis.daily:
+            progress.step("Replaying each day")
+            days.report(self.summariser, usable, review.uses, self.look.bound, answer)
+        verdicts.correct(answer.effects, self.experiment.primary)
+        headlines = [row for row in rows if row.effect.headline]
+        invalid = verdicts.invalidated(self.prepared.variants.labels[1:], answer.findings)
+        answer.verdicts = invalid or verdicts.decide(self.experiment, headlines, self.blocked, self.look)
+        return answer
+
+    def _everyone(self, setups: list[Setup], methods: dict[str, list[Method]]) -> list[Row]:
+        """One query gives every metric's rows and its routine checks."""
+        routine = {
+            setup.name: checks.routine(
+                setup, next(m.recipe for m in methods[setup.name] if m.name == "adjusted")
+            )
+            for setup in setups
+        }
+        asked = [
+            m
+            for s in setups
+            for m in (*methods[s.name], *(question.method for question, _ in routine[s.name]))
+        ]
+        summaries, rows = iter(self.summariser.summarise(asked)), []
+        for setup in setups:
+            own = {method.name: next(summaries) for method in methods[setup.name]}
+            found = effects.rows_of(setup, list(own.values()), self.look.bound, [None])
+            rows += found
+            for question, meaning in routine[setup.name]:
+                self._check(question, checks.answer(question, next(summaries), self.analysis.alpha), meaning)
+            if own["raw"].finite:
+                whales.report(setup, own, found, self.look.bound, self.answer)
+            else:
+                self.answer.findings.append(effects.infinite(setup))
+        self.answer.effects += [row.effect for row in rows]
+        return rows
+
+    def _check(self, question: checks.Question, found: list[Check], meaning: str) -> None:
+        if finding := checks.failure(found, meaning):
+            self.answer.checks += found
+            self.answer.findings.append(finding)
+            if question.code == "denominator_moved" and question.metric:
+                self.blocked.add(question.metric)
+
+    def _segments(self, by: tuple[str, ...], setups: list[Setup], methods: dict[str, list[Method]]) -> None:
+        grouping, names, findings = segments.group(self.prepared, by)
+        kept = {
+            s.name: [m for m in methods[s.name] if m.name != "cuped" or self.analysis.methods] for s in setups
+        }
+        summaries = iter(self.summariser.summarise([m for own in kept.values() for m in own], grouping))
+        found = [
+            row.effect
+            for setup in setups
+            for row in effects.rows_of(
+                setup, [next(summaries) for _ in kept[setup.name]], self.look.bound, names
+            )
+        ]
+        self.answer.effects += found
+        self.answer.findings += findings
+        self.answer.differences += segments.differences(
+            found, by, self.look.bound.score(np.array([self.look.units]))[0]
+        )

@@ -1,0 +1,240 @@
+"""Ask the engine for the sums that some methods need, and turn them into fits and estimates."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from undilute.analysis.cells import (
+    ARM,
+    FIRST_GROUP,
+    STRATUM,
+    Cells,
+    Slots,
+    pool,
+    precision_slots,
+    shifts_needed,
+)
+from undilute.analysis.prepared import Prepared
+from undilute.sql import summaries
+from undilute.sql.recipes import Recipe
+from undilute.sql.summaries import COUNT, Layout
+from undilute.sql.units import UNITS
+from undilute.stats.estimator import Design, Fit
+from undilute.stats.inference import Estimate, Tails
+from undilute.stats.moments import COUNTED, FIRST_COVARIATE, Array
+from undilute.stats.residuals import Extremes, size_coefficients, units_needed
+
+
+class Gaps(Exception):
+    """The table was taken to be complete, and is not."""
+
+
+@dataclass(frozen=True)
+class Strata:
+    sql: str
+    names: tuple[str, ...]
+    ordered: bool
+
+
+@dataclass(frozen=True)
+class Method:
+    """A row of the result, or a check."""
+
+    name: str
+    estimand: str
+    recipe: Recipe
+    strata: Strata | None = None
+    weights: tuple[float, ...] | None = None
+    untriggered: Recipe | None = None  # what `typical` takes its weights from
+    theta: str = "pooled"
+    watches_tail: bool = True  # off for checks, which look at the tail only before they fire
+    unavailable: str | None = None
+
+
+def _everyone(keys: Array) -> Array:
+    return np.ones((1, len(keys)), bool)
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """Whole-number keys that split the cells further, and the views of them: a batch item each."""
+
+    name: str = "everyone"
+    table: str = UNITS
+    keys: tuple[str, ...] = ()
+    views: Callable[[Array], Array] = _everyone  # from cells × keys to views × cells
+
+
+EVERYONE = Grouping()
+
+
+@dataclass
+class Summary:
+    """One method's sums."""
+
+    source: "Summariser"
+    method: Method
+    grouping: Grouping
+    cells: Cells
+    slots: Slots
+    untriggered: Slots | None
+    reach: tuple[float, float]
+    finite: bool
+
+    @cached_property
+    def design(self) -> Design:
+        method, recipe = self.method, self.method.recipe
+        return Design(
+            recipe.form,
+            method.theta,
+            recipe.required,
+            recipe.structural,
+            "none" if method.strata is None else "ordered" if method.strata.ordered else "labels",
+            method.weights,
+            method.untriggered is not None,
+            tuple(self.slots.shifts[:COUNTED]),
+        )
+
+    @property
+    def strata(self) -> int:
+        return len(self.method.strata.names) if self.method.strata else 1
+
+    def fit_of(self, weights: Array) -> Fit:
+        shape = len(self.source.prepared.units), self.strata
+        own, untriggered = (
+            slots and pool(self.cells, slots, weights, self.cells.keys[:, ARM], shape)
+            for slots in (self.slots, self.untriggered)
+        )
+        assert own is not None
+        return Fit(own, self.design, untriggered)
+
+    @cached_property
+    def fit(self) -> Fit:
+        return self.fit_of(self.grouping.views(self.cells.keys[:, FIRST_GROUP:]))
+
+    def estimate(self, arm: int, loadings: Array | None = None) -> Estimate:
+        return Estimate(self.fit, arm, Tails(self.reach, self.source.prepared.units, self.extremes), loadings)
+
+    def extremes(self, view: int) -> Extremes:
+        keys, columns, views = self._largest
+        return Extremes(columns[views[view]], keys[views[view], ARM], keys[views[view], STRATUM])
+
+    @cached_property
+    def _largest(self) -> tuple[Array, Array, Array]:
+        keys = cell_keys(self.method, self.grouping)
+        names = summaries.column_names(self.slots.columns)
+        units = self.source.prepared.units
+        most = max(units_needed(count / max(count + units[0], 1)) for count in units[1:])
+        ranked_within = (ARM, FIRST_GROUP) if self.grouping.keys else (ARM, STRATUM)
+        sql = summaries.largest_units(
+            self.grouping.table,
+            keys,
+            self.slots.columns,
+            self.size(names, "k1"),
+            ranked_within,
+            most,
+            self.source.dialect,
+        )
+        rows = np.nan_to_num(self.source.fetch(sql, "largest residuals"), posinf=0.0, neginf=0.0)
+        distinct = list(dict.fromkeys(names))
+        found = rows[:, : len(keys)].astype(int)
+        return (
+            found,
+            rows[:, [len(keys) + distinct.index(name) for name in names]],
+            self.grouping.views(found[:, FIRST_GROUP:]),
+        )
+
+    def size(self, names: Sequence[str], stratum: str) -> str:
+        """SQL that ranks units by their residual under a fit to all the cells."""
+        fit = self.fit_of(_everyone(self.cells.keys)) if self.grouping.keys else self.fit
+        sizes = [
+            " + ".join(
+                f"ABS({summaries.linear(zip(terms[:-1], names, strict=True), terms[-1])})" for terms in both
+            )
+            for both in size_coefficients(fit, weighted=bool(self.grouping.keys))
+        ]
+        cases = " ".join(f"WHEN {place} THEN {size}" for place, size in enumerate(sizes))
+        return f"CASE {stratum} {cases} END" if len(sizes) > 1 else sizes[0]
+
+
+def cell_keys(method: Method, grouping: Grouping) -> tuple[str, ...]:
+    return "__arm", method.strata.sql if method.strata else "0", *grouping.keys
+
+
+class Summariser:
+    def __init__(self, prepared: Prepared) -> None:
+        self.prepared, self.dialect = prepared, prepared.engine.dialect
+        self._answers: dict[str, Array] = {}
+
+    def fetch(self, sql: str, name: str) -> Array:
+        if sql not in self._answers:
+            self._answers[sql] = np.array(self.prepared.engine.fetch(sql, name), float)
+        return self._answers[sql]
+
+    def summarise(self, methods: Sequence[Method], grouping: Grouping = EVERYONE) -> list[Summary]:
+        """Methods with the same strata share one query."""
+        found: dict[int, Summary] = {}
+        for keys in dict.fromkeys(cell_keys(method, grouping) for method in methods):
+            places = [i for i, method in enumerate(methods) if cell_keys(method, grouping) == keys]
+            found |= zip(places, self._together([methods[i] for i in places], grouping, keys), strict=True)
+        return [found[place] for place in range(len(methods))]
+
+    def _together(self, methods: list[Method], grouping: Grouping, keys: tuple[str, ...]) -> list[Summary]:
+        shifts: dict[Recipe, Array] = {}
+        # Sum the columns as they are and, in the rare case that this lost precision, again about their means.
+        for attempt in range(2):
+            layout, slots, reach = lay_out(methods, shifts)
+            rulers = {} if attempt else {recipe: precision_slots(recipe, layout) for recipe in slots}
+            cells = Cells.fetch(
+                self.prepared.engine, layout, grouping.table, keys, f"sums for {grouping.name}"
+            )
+            broken = ~np.isfinite(cells.sums).all(0)
+            if self.prepared.plan.trusting and (
+                broken.any() or cells.sums[:, COUNT].sum() != self.prepared.units.sum()
+            ):
+                raise Gaps
+            cells.sums[:, broken] = 0.0
+            shifts = {recipe: shifts_needed(cells.sums.sum(0)[ruler]) for recipe, ruler in rulers.items()}
+            if not any(shift.any() for shift in shifts.values()):
+                break
+        return [
+            self._summary(method, grouping, cells, slots, broken, reach.get(method.recipe))
+            for method in methods
+        ]
+
+    def _summary(
+        self,
+        method: Method,
+        grouping: Grouping,
+        cells: Cells,
+        slots: dict[Recipe, Slots],
+        broken: Array,
+        reach: Array | None,
+    ) -> Summary:
+        own = slots[method.recipe]
+        squares = np.diagonal(own.products)
+        farthest = (
+            np.sqrt(cells.sums[:, squares[:2]].sum(0)) if reach is None else cells.sums[:, reach].max(0)
+        )
+        untriggered = slots[method.untriggered] if method.untriggered else None
+        finite = not broken[squares[:FIRST_COVARIATE]].any()
+        return Summary(self, method, grouping, cells, own, untriggered, (farthest[0], farthest[1]), finite)
+
+
+def lay_out(
+    methods: Sequence[Method], shifts: dict[Recipe, Array]
+) -> tuple[Layout, dict[Recipe, Slots], dict[Recipe, Array]]:
+    """The sums to ask for, each recipe's slots in them, and the slots of the largest values."""
+    layout = Layout()
+    recipes = dict.fromkeys(
+        recipe for method in methods for recipe in (method.recipe, method.untriggered) if recipe
+    )
+    slots = {recipe: Slots.of(recipe, layout, shifts.get(recipe)) for recipe in recipes}
+    watched = [method.recipe for method in methods if method.watches_tail]
+    return (
+        layout,
+        slots,
+        {r: np.array([layout.largest(column) for column in slots[r].columns[:2]]) for r in watched},
+    )

@@ -1,0 +1,220 @@
+"""What a heavy-tailed metric reports beside its rows: its strata, what it used, and warnings about its tail."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from undilute.analysis.checks import spelled_p
+from undilute.analysis.effects import Row
+from undilute.analysis.methods import headline_of
+from undilute.analysis.metrics import Setup
+from undilute.analysis.numbers import finite, numbers
+from undilute.analysis.summary import Summary
+from undilute.errors import listing
+from undilute.records import CHECK_ALPHA, Answer, Finding, Frozen, Stratum
+from undilute.spec.load import toml_value
+from undilute.stats.distributions import counts_p, normal_bound
+from undilute.stats.estimator import Fit
+from undilute.stats.inference import Estimate
+from undilute.stats.moments import DENOMINATOR, NUMERATOR, Array, divide
+from undilute.stats.sequential import Bound
+from undilute.stats.strata import FEWEST_UNITS
+
+_FEW = 10
+
+
+def report(
+    setup: Setup, summaries: dict[str, Summary], rows: list[Row], bound: Bound, answer: Answer
+) -> None:
+    headline = summaries[headline_of(setup)]
+    answer.findings += _concentration(setup, summaries["raw"])
+    by_stratum = _by_stratum(setup, summaries)
+    if by_stratum:
+        answer.strata += _table(setup, by_stratum, headline, bound)
+        answer.findings += merged(setup, by_stratum.fit) + _drift(setup, by_stratum.fit)
+    if by_stratum or setup.capping:
+        answer.frozen.append(_frozen(setup, summaries, by_stratum))
+    if headline.method.name != "adjusted":
+        answer.findings += _disagreement(setup, rows, by_stratum)
+
+
+def _by_stratum(setup: Setup, summaries: dict[str, Summary]) -> Summary | None:
+    """Uncapped values in strata at their own shares."""
+    if setup.spec.strata:
+        return summaries["adjusted"]
+    if setup.spec.focus != "typical":
+        return None
+    typical = summaries["typical"]
+    return replace(typical, method=replace(typical.method, weights=None, untriggered=None), untriggered=None)
+
+
+def _concentration(setup: Setup, raw: Summary) -> list[Finding]:
+    fit = raw.fit
+    means, cross = fit.everyone.mean[0, 0], fit.everyone.cross[0, 0, :2, :2]
+    deviation = np.array([1.0, -divide(means[NUMERATOR], means[DENOMINATOR])])
+    spread, reach = deviation @ cross @ deviation, raw.reach[NUMERATOR]
+    rare_yes = setup.spec.kind == "any" or reach <= 1
+    if (
+        headline_of(setup) != "adjusted"
+        or rare_yes
+        or fit.evidence.sum() < 20 * _FEW
+        or not 0 < spread < 2 * _FEW * reach**2
+    ):
+        return []
+    squares = np.sort((raw.extremes(0).columns[:, :2] @ deviation) ** 2)[::-1]
+    share = squares[:_FEW].sum() / spread
+    if share < 0.5:
+        return []
+    options = '`cap = 0.999` or `focus = "typical"`' if setup.own_history else "`cap = 0.999`"
+    message = (
+        f"The {_FEW} largest units hold {share:.0%} of this metric's variance. The intervals allow for that. "
+        f"If the feature is not aimed at them, {options} answers a nearby question on far less traffic; "
+        "`undilute calibrate` shows how much."
+    )
+    return [Finding("heavy_tail", "info", setup.name, message)]
+
+
+def _groups(setup: Setup, fit: Fit) -> dict[int, str]:
+    """The name of each stratum that is used, after merging."""
+    assert setup.stratified is not None
+    strata, groups = setup.stratified.strata, {}
+    for slot in dict.fromkeys(fit.slots[0].tolist()):
+        names = [name for name, place in zip(strata.names, fit.slots[0], strict=True) if place == slot]
+        if not strata.ordered or len(names) == 1:
+            groups[slot] = " + ".join(names[:3]) + (f" + {len(names) - 3} more" if len(names) > 3 else "")
+            continue
+        low = None if names[0] == strata.names[0] else names[0].split(" to ")[0]
+        high = None if names[-1] == strata.names[-1] else names[-1].split(" to ")[1]
+        groups[slot] = (
+            f"{low} to {high}"
+            if low and high
+            else f"up to {high}"
+            if high
+            else f"over {low}"
+            if low
+            else "all"
+        )
+    return groups
+
+
+def _only(fit: Fit, slots: list[int]) -> Array:
+    """Loadings for some strata alone."""
+    shares = fit.shares * np.isin(np.arange(fit.shares.shape[1]), slots)
+    return divide(shares, shares.sum())
+
+
+def _table(setup: Setup, summary: Summary, headline: Summary, bound: Bound) -> list[Stratum]:
+    fit, prepared, table = summary.fit, summary.source.prepared, []
+    totals = (
+        fit.everyone.total[0, :, NUMERATOR]
+        + fit.design.offsets[NUMERATOR] * fit.everyone.total[0, :, DENOMINATOR]
+    )
+    for arm, variant in list(enumerate(prepared.variants.labels))[1:]:
+        effect = fit.compare(arm).effect
+        variances = fit.cell_covariance(effect, effect)[0].sum(0)
+        for slot, name in _groups(setup, fit).items():
+            [found] = numbers(summary.estimate(arm, _only(fit, [slot])), bound, prepared.units.sum())
+            shares = {
+                "share_of_units": float(fit.shares[0, slot]),
+                "share_of_total": finite(divide(totals[slot], totals.sum(), np.nan)),
+                "share_of_variance": finite(divide(variances[slot], variances.sum(), np.nan)),
+                "weight": float(headline.fit.weights[0, slot]),
+            }
+            table.append(Stratum(metric=setup.name, variant=variant, stratum=name, **shares, **found))
+    return table
+
+
+def merged(setup: Setup, fit: Fit) -> list[Finding]:
+    sizes = np.bincount(fit.slots[0])
+    names = [name for slot, name in _groups(setup, fit).items() if sizes[slot] > 1]
+    who = "triggered units" if fit.design.structural else "units"
+    message = f"Strata with under {FEWEST_UNITS} {who} in an arm were merged, giving {listing(names)}. Use fewer or wider strata to choose for yourself."
+    return [Finding("strata_merged", "info", setup.name, message)] if names else []
+
+
+def _drift(setup: Setup, fit: Fit) -> list[Finding]:
+    assert setup.stratified is not None
+    counts, messages = fit.moments.count[0], []
+    used = counts[counts.any(1)][:, counts.any(0)]
+    p = counts_p(used, np.outer(used.sum(1), used.sum(0)) / used.sum(), (len(used) - 1) * (used.shape[1] - 1))
+    if p < CHECK_ALPHA:
+        messages.append(
+            f"The strata's shares differ between the arms ({spelled_p(p)}). Check the randomisation, and that {setup.stratified.spec.by!r} is settled before assignment."
+        )
+    if given := setup.stratified.weights:
+        weights = np.bincount(fit.slots[0], given, counts.shape[1])
+        p = counts_p(counts.sum(0), weights * counts.sum(), used.shape[1] - 1)
+        if p < CHECK_ALPHA:
+            slot = int(np.argmax(np.abs(fit.shares[0] - weights)))
+            messages.append(
+                f"Stratum {_groups(setup, fit)[slot]!r} holds {fit.shares[0, slot]:.2%} of the experiment's units but "
+                f"{weights[slot]:.2%} of the weight ({spelled_p(p)}). Refresh the weights if they are stale."
+            )
+    return [Finding("strata_drift", "warning", setup.name, message) for message in messages]
+
+
+def _frozen(setup: Setup, summaries: dict[str, Summary], by_stratum: Summary | None) -> Frozen:
+    keys: dict[str, Any] = {}
+    if setup.capping:
+        cap = setup.capping.cap
+        keys["cap_at"] = cap.high if cap.low is None else [cap.low, cap.high]
+    if (stratified := setup.stratified) and by_stratum:
+        strata = stratified.spec.model_dump(include={"by", "cuts"}, exclude_none=True)
+        if stratified.weights:
+            strata["weights"] = stratified.spelled(_rounded(stratified.weights))
+        if setup.spec.focus == "typical":
+            fit = summaries["typical"].fit
+            spread = fit.weights[0, fit.slots[0]] / np.bincount(fit.slots[0])[fit.slots[0]]
+            strata["typical_weights"] = stratified.spelled(_rounded(spread))
+        keys["strata"] = strata
+    toml = "\n".join(f"{key} = {toml_value(value)}" for key, value in keys.items())
+    taken = (setup.capping.units, setup.capping.share) if setup.capping else (None, None)
+    return Frozen(setup.name, keys, toml, *taken)
+
+
+def _rounded(weights: Any) -> list[float]:
+    return [float(f"{weight:.10g}") for weight in weights]
+
+
+def _disagreement(setup: Setup, rows: list[Row], by_stratum: Summary | None) -> list[Finding]:
+    """Did the tail move differently from what the headline stands for?"""
+    findings = []
+    totals = {row.effect.variant: row.estimate for row in rows if row.effect.method == "adjusted"}
+    for row in rows:
+        total = totals[row.effect.variant]
+        if not (row.effect.headline and row.estimate and total):
+            continue
+        pairs = [("The total", total, "the headline", row.estimate, 0.0)]
+        if (
+            by_stratum
+            and by_stratum.design.strata == "ordered"
+            and len(slots := list(_groups(setup, by_stratum.fit))) > 1
+        ):
+            top, rest = (
+                by_stratum.estimate(total.arm, _only(by_stratum.fit, some))
+                for some in (slots[-1:], slots[:-1])
+            )
+            pairs.insert(0, ("The top stratum", top, "the others", rest, 1.0))
+        for name, one, other_name, other, independent in pairs:
+            if _lifts_differ(one, other, independent):
+                message = (
+                    f"{name} moved by {one.lift[0]:+.1%} in {row.effect.variant}, and {other_name} by {other.lift[0]:+.1%}. "
+                    f"`{row.effect.method}` plays down the largest units; if the feature is aimed at them, read `adjusted`."
+                )
+                findings.append(Finding("tail_disagrees", "warning", setup.name, message))
+                break
+    return findings
+
+
+def _lifts_differ(one: Estimate, other: Estimate, independent: float) -> bool:
+    """Whether the gap passes the margins that face it. Within a total, the other's noise is already counted."""
+    gap = one.lift[0] - other.lift[0]
+    bound = np.array([normal_bound(CHECK_ALPHA)])
+    margins = [
+        abs(estimate.intervals(bound)[0][0, int(upper)] - estimate.effect[0])
+        / max(estimate.comparison.base.value[0], 1e-300)
+        for estimate, upper in ((one, gap < 0), (other, gap > 0))
+    ]
+    return bool(abs(gap) > math.hypot(margins[0], independent * margins[1]))

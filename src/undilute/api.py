@@ -1,0 +1,193 @@
+"""The verbs. Each opens an engine, does one job in it, and closes it again."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from datetime import date, datetime
+from pathlib import Path
+from typing import Any, Literal
+
+from undilute import limits, progress
+from undilute.analysis import explain as explaining
+from undilute.analysis.run import analyse
+from undilute.engines import connect
+from undilute.engines.base import Engine
+from undilute.errors import UndiluteError
+from undilute.records import Answer
+from undilute.result import Result
+from undilute.spec import values
+from undilute.spec.load import Spec, load, located, to_toml
+from undilute.spec.models import Experiment, Source, Window, validated
+from undilute.sql.dialect import dialect_named
+
+Tables = Mapping[str, Any] | None
+
+
+@contextmanager
+def _session(experiment: Experiment, tables: Tables, engine: Any, **resources: Any) -> Iterator[Engine]:
+    opened = connect(engine, tables, experiment.folder, experiment.window.timezone, **resources)
+    with progress.shown(), opened, located(experiment.file):
+        yield opened
+
+
+def _result(answer: Answer, engine: Engine, experiment: Experiment | None = None) -> Result:
+    answer.sql = explaining.what_ran(engine)
+    answer.inputs = [os.path.abspath(path) for path in engine.files]  # noqa: PTH100
+    if experiment:
+        answer.spec = to_toml(experiment)
+        answer.inputs += [str(experiment.file.absolute())] if experiment.file else []
+    return Result(**vars(answer))
+
+
+def analyze(
+    spec: Spec,
+    tables: Tables = None,
+    engine: Any = None,
+    as_of: date | datetime | str | None = None,
+    *,
+    daily: bool = False,
+    memory: str | None = None,
+    threads: int | None = None,
+) -> Result:
+    """Estimate each variant's effect on each metric, check the data, and decide.
+
+    Args:
+        spec: A TOML file, a dict with the same keys, or an `Experiment`.
+        tables: Frames or DuckDB relations, by the names that the spec's `table` keys use.
+        engine: A DuckDB connection, a `SparkSession` or a URL. By default, embedded DuckDB.
+        as_of: Look at the data as it stood at the end of this day.
+        daily: Also replay the experiment day by day, as the spec's `analysis.daily` does.
+        memory: Embedded DuckDB's limit, like "4GB". Past it, work spills to a temporary folder.
+        threads: How many threads embedded DuckDB uses.
+    """
+    experiment = load(spec)
+    if daily:
+        experiment = experiment.changed(analysis=experiment.analysis.model_copy(update={"daily": True}))
+    try:
+        look = None if as_of is None else values.moment(as_of)
+    except ValueError as error:
+        raise UndiluteError(f"as_of: {error}") from None
+    with _session(experiment, tables, engine, memory=memory, threads=threads) as opened:
+        answer = analyse(opened, experiment, look)
+        answer.settings["as_of"] = look and look.isoformat()
+        return _result(answer, opened, experiment)
+
+
+def explain(
+    spec: Spec, tables: Tables = None, engine: Any = None, dialect: str | None = None, **resources: Any
+) -> str:
+    """The SQL from raw rows to the sums behind each row, in the engine's dialect or in `dialect`."""
+    experiment = load(spec)
+    wanted = dialect and dialect_named(dialect)
+    with _session(experiment, tables, engine, **resources) as opened:
+        return explaining.explain(opened, experiment, wanted or opened.dialect)
+
+
+def calibrate(
+    spec: Spec,
+    tables: Tables = None,
+    splits: int = 1000,
+    share: float | None = None,
+    lift: float | str | None = None,
+    seed: int = 0,
+    *,
+    engine: Any = None,
+    memory: str | None = None,
+    threads: int | None = None,
+) -> Result:
+    """Split the spec's units at random many times, with and without a known lift, and judge each method.
+
+    Args:
+        splits: How many random splits to make.
+        share: Treatment's share of the units. By default, as the spec plans.
+        lift: The overall lift to inject, like 0.02 or "2%". By default, the headline's smallest detectable one.
+        seed: The same seed gives the same splits.
+    """
+    from undilute.lab import calibration
+
+    limits.at_most(limits.SPLITS, splits, "splits")
+    _require(splits >= 10, "splits: use at least 10.")
+    _require(share is None or 0 < share < 1, "share: treatment's share must lie between 0 and 1, like 0.1.")
+    _require(0 <= seed < 2**31, "seed: use a whole number from 0 to 2,147,483,647.")
+    experiment, wanted = load(spec), None if lift is None else values.lift(lift)
+    with _session(experiment, tables, engine, memory=memory, threads=threads) as opened:
+        return _result(
+            calibration.calibrate(opened, experiment, splits, share, wanted, seed), opened, experiment
+        )
+
+
+def plan(
+    spec: Spec,
+    tables: Tables = None,
+    lift: float | str | None = None,
+    *,
+    days: int | None = None,
+    power: float = 0.8,
+    engine: Any = None,
+    memory: str | None = None,
+    threads: int | None = None,
+) -> Result:
+    """From history alone: the units and days that a lift needs, and the smallest lift that a given time can show.
+
+    Args:
+        lift: The overall lift to detect, like 0.01 or "1%".
+        days: How long the experiment may run. By default the window's length, or else all that history can replay.
+        power: The chance of detecting the lift.
+    """
+    from undilute.lab import planning
+
+    _require(0.5 <= power < 1, "power: it must be at least 0.5 and under 1, like 0.8.")
+    _require(days is None or 1 <= days <= limits.DAYS, f"days: use a whole number from 1 to {limits.DAYS}.")
+    experiment, wanted = load(spec), None if lift is None else values.lift(lift)
+    with _session(experiment, tables, engine, memory=memory, threads=threads) as opened:
+        return _result(planning.plan(opened, experiment, wanted, days, power), opened, experiment)
+
+
+def compare(
+    log: Any,
+    outcomes: Any,
+    outcome: str,
+    control: str | None = None,
+    prediction: str | None = None,
+    *,
+    better: Literal["higher", "lower"] = "higher",
+    alpha: float = 0.05,
+    timezone: str = "UTC",
+    tables: Tables = None,
+    engine: Any = None,
+    memory: str | None = None,
+    threads: int | None = None,
+    **reading: str | None,
+) -> Result:
+    """Analyse an interleaving experiment: which ranker's recommendations cause more of the outcome?
+
+    Args:
+        log: What `Interleaving.records` gave, shown or not: a file, a frame, a list of dicts or a table's name.
+        outcomes: Rows of `unit`, `item`, the outcome and optionally `time`. No row means 0.
+        outcome: The column of outcomes: yes/no or amounts.
+        control: The ranker that the others are compared with.
+        prediction: A log column that predicts the outcome, made before the draw.
+        reading: `encoding`, `decimal` or `date_format`, for files that cannot tell.
+    """
+    from undilute.analysis import comparison
+
+    _require(0 < alpha <= 0.5, "alpha: it must be above 0 and at most 0.5.")
+    _require(better in ("higher", "lower"), 'better: it is "higher" or "lower".')
+    given = {"log": log, "outcomes": outcomes}
+    frames = {name: table for name, table in given.items() if not isinstance(table, str | os.PathLike)}
+    sources = [
+        validated(Source, {"table": name if name in frames else str(table)} | reading)
+        for name, table in given.items()
+    ]
+    zone = validated(Window, {"timezone": timezone}).timezone
+    question = comparison.Question(
+        outcome, None if control is None else values.label(control), prediction, better, alpha
+    )
+    opened = connect(engine, {**(tables or {}), **frames}, Path(), zone, memory=memory, threads=threads)
+    with progress.shown(), opened:
+        return _result(comparison.compare(opened, sources[0], sources[1], question), opened)
+
+
+def _require(condition: bool, message: str) -> None:
+    if not condition:
+        raise UndiluteError(message)

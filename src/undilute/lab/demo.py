@@ -1,0 +1,86 @@
+"""Example logs and their spec, from worlds whose truth is known."""
+
+import csv
+import io
+from pathlib import Path
+
+from undilute import output
+from undilute.errors import UndiluteError
+from undilute.lab.worlds import Columns, Search, Whales
+
+SEED = 1
+USERS = 30_000
+SPEC = """\
+name = "Weather answer"
+
+[assignments]
+table = "assignments.csv"
+unit = "user_id"
+variant = "variant"
+time = "assigned_at"
+
+[window]
+start = 2026-02-01
+end = 2026-02-15
+history = "14d"
+
+[events.searches]
+table = "searches.csv"
+time = "searched_at"
+session = "session_id"
+
+[events.orders]
+table = "orders.csv"
+time = "ordered_at"
+
+[trigger]
+events = "searches"
+when = "weather_eligible"
+
+[metrics.success_rate]
+events = "searches"
+per = "session"
+mean = "max(clicked)"
+
+[metrics.revenue]
+events = "orders"
+sum = "amount"
+strata = "auto"
+guardrail = "-5%"
+
+[analysis]
+primary = "success_rate"
+"""
+
+
+def _csv(columns: Columns) -> str:
+    text = io.StringIO()
+    plain = (
+        values.astype("datetime64[s]").astype(str) if values.dtype.kind == "M" else values
+        for values in columns.values()
+    )
+    csv.writer(text, lineterminator="\n").writerows(
+        [columns, *zip(*(values.tolist() for values in plain), strict=True)]
+    )
+    return text.getvalue()
+
+
+def write(folder: Path) -> tuple[Path, dict[str, float]]:
+    """The spec's path and the true effects. A file that is already there must be the demo's own."""
+    search = Search(USERS, reach=0.2, effect=0.15).draw(SEED)
+    shop = Whales(USERS, spread=1.2).draw(SEED + 1)
+    tables = search.tables | {"orders": shop.tables["orders"]}
+    files = {f"{name}.csv": _csv(columns) for name, columns in tables.items()} | {"experiment.toml": SPEC}
+    try:
+        for name, content in files.items():
+            if (folder / name).exists() and (folder / name).read_bytes() != content.encode():
+                raise UndiluteError(
+                    f"{folder / name} exists, and the demo overwrites nothing. Give it another folder."
+                )
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UndiluteError(f"Cannot use the folder {folder}: {error.strerror}.") from None
+    for name, content in files.items():
+        if not (folder / name).exists():
+            output.write(folder / name, content)
+    return folder / "experiment.toml", {"success_rate": search.truth["success_rate"], **shop.truth}

@@ -1,0 +1,1 @@
+"""Records to words, tables and charts, for the terminal and for HTML."""

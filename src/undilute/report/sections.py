@@ -1,0 +1,331 @@
+"""A result as titled tables of text. The terminal and the HTML page both lay these out."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from undilute.records import Answer, Effect
+from undilute.report import words
+from undilute.report.words import amount, count, interval, multiple, p_value, percent, with_error
+
+Record = TypeVar("Record")
+Key = TypeVar("Key", bound=Hashable)
+
+
+@dataclass
+class Line:
+    cells: list[str]  # a single cell is a heading across the table
+    strong: bool = False
+
+
+@dataclass
+class Section:
+    topic: str  # which chart stands beside it
+    title: str
+    columns: list[str]
+    lines: list[Line]
+    notes: list[str] = field(default_factory=list)
+    code: str = ""
+    brief: bool = True  # shown in the terminal without --details
+
+
+def grouped(records: Iterable[Record], key: Callable[[Record], Key]) -> dict[Key, list[Record]]:
+    groups: dict[Key, list[Record]] = {}
+    for record in records:
+        groups.setdefault(key(record), []).append(record)
+    return groups
+
+
+def sections(answer: Answer) -> list[Section]:
+    builders = _effects, _rankers, _trigger, _segments, _strata, _frozen, _halves, _days, _calibration, _plan
+    return [
+        section
+        for build in builders
+        for section in build(answer)
+        if section.lines or section.code or section.notes
+    ]
+
+
+def _reasons(rows: Iterable[tuple[str, str | None]]) -> list[str]:
+    by_reason = grouped((row for row in rows if row[1]), lambda row: row[1])
+    return [
+        f"{', '.join(dict.fromkeys(name for name, _ in named))}: {reason}"
+        for reason, named in by_reason.items()
+    ]
+
+
+def shown_rows(rows: list[Effect]) -> list[Effect]:
+    """One metric's rows, headline first, without one that only repeats the headline."""
+    [headline] = [row for row in rows if row.headline]
+    repeats = [
+        row
+        for row in rows
+        if row.method in ("raw", "cuped") and (row.effect, row.se) == (headline.effect, headline.se)
+    ]
+    return [headline, *(row for row in rows if row is not headline and row not in repeats)]
+
+
+def _effects(answer: Answer) -> Iterator[Section]:
+    everyone = (effect for effect in answer.effects if effect.segment is None)
+    columns = ["", "Control", "Effect", "Lift", f"{words.level(answer)} interval", "p", "Worth"]
+    by_variant = grouped(everyone, lambda effect: effect.variant)
+    for variant, effects in by_variant.items():
+        lines = []
+        for metric, rows in grouped(effects, lambda effect: effect.metric).items():
+            lower = metric in answer.settings.get("lower_is_better", ())
+            lines.append(Line([metric + " (lower is better)" * lower]))
+            lines += [_effect_line(row) for row in shown_rows(rows)]
+        notes = _reasons((f"{row.metric} {row.method}", row.unavailable) for row in effects)
+        notes += _legend(answer) if variant == next(reversed(by_variant)) else []
+        yield Section("effects", f"{variant} against {answer.control}", columns, lines, notes)
+
+
+def _effect_line(row: Effect) -> Line:
+    name = ("▸ " if row.headline else "  ") + row.method
+    numbers = [
+        amount(row.control_value),
+        amount(row.effect, "+"),
+        percent(row.lift, "+"),
+        interval(row),
+        p_value(row.p),
+    ]
+    return Line([name, *numbers, multiple(words.worth(row.variance_reduction))], row.headline)
+
+
+def _legend(answer: Answer) -> list[str]:
+    plain = "ips" if answer.kind == "comparison" else "raw"
+    notes = [f"▸ marks the headline. Worth: the traffic that {plain} needs for the same precision."]
+    meanings = {
+        "triggered": "only where the feature fired, so not the overall effect",
+        "capped": "the largest values are cut down to a cap",
+        "population": "strata are weighted as on the whole platform",
+        "typical": "the largest spenders count less",
+        "rct": "shown against unshown; biased unless the design is epi",
+        "preference": "which ranker's items are chosen, not what recommending causes",
+    }
+    methods = {effect.method for effect in answer.effects if effect.effect is not None}
+    notes += [f"{method}: {meaning}." for method, meaning in meanings.items() if method in methods]
+    if answer.settings.get("sequential"):
+        notes.append("Intervals and p-values stay right however often you look.")
+    if not answer.verdicts:
+        notes.append("For a verdict, name a primary metric: analysis.primary, or --primary.")
+    return notes
+
+
+def _rankers(answer: Answer) -> Iterator[Section]:
+    lines = [
+        Line(
+            [
+                row.ranker,
+                count(row.units),
+                amount(row.effect, "+"),
+                words.span(row.ci),
+                amount(row.outcome_when_shown),
+            ]
+        )
+        for row in answer.rankers
+    ]
+    columns = ["Ranker", "Units", "Causes", f"{words.level(answer)} interval", "When shown"]
+    notes = _reasons((row.ranker, row.unavailable) for row in answer.rankers)
+    yield Section("rankers", "Each ranker's own effect, per item served", columns, lines, notes)
+
+
+def _trigger(answer: Answer) -> Iterator[Section]:
+    if coverage := answer.coverage:
+        sessions = "" if coverage.sessions is None else f" and {percent(coverage.sessions)} of sessions"
+        passed = sum(check.passed for check in answer.checks)
+        checked = f" {passed} of {len(answer.checks)} checks pass." if answer.checks else ""
+        note = f"{percent(coverage.units)} of units{sessions} trigger, under {coverage.scope} scope.{checked}"
+        yield Section("trigger", "Trigger", [], [], [note])
+    lines = [
+        Line([
+            " · ".join(filter(None, [check.metric, check.compares, check.variant * (len(answer.units) > 2)])),
+            words.span(check.ci),
+            p_value(check.p),
+            "passes" if check.passed else "FAILS",
+        ])
+        for check in answer.checks
+    ]  # fmt: skip
+    columns = ["Should not differ", f"{words.level(answer)} interval", "p", ""]
+    note = "A check that passes proves nothing: its interval shows how large a difference could hide."
+    yield Section("checks", "Checks", columns, lines, [note] * bool(lines), brief=False)
+
+
+def _difference(answer: Answer, metric: str, variant: str, between: list[str]) -> str:
+    p = next(
+        (
+            one.p
+            for one in answer.differences
+            if (one.metric, one.variant, one.between) == (metric, variant, between)
+        ),
+        None,
+    )
+    return "" if p is None else f" (p that they differ by chance: {p_value(p)})"
+
+
+def _heading(answer: Answer, metric: str, variant: str) -> str:
+    return metric if len(answer.units) <= 2 else f"{metric}, {variant}"
+
+
+def _segments(answer: Answer) -> Iterator[Section]:
+    headlines = (effect for effect in answer.effects if effect.segment and effect.headline)
+    columns = ["", "Units", "Lift", f"{words.level(answer)} interval", "p", "Corrected"]
+    for by, effects in grouped(headlines, lambda effect: tuple(effect.segment or ())).items():
+        lines = []
+        for (metric, variant), rows in grouped(
+            effects, lambda effect: (effect.metric, effect.variant)
+        ).items():
+            lines.append(
+                Line([_heading(answer, metric, variant) + _difference(answer, metric, variant, list(by))])
+            )
+            for row in rows:
+                units = count((row.control_units or 0) + (row.variant_units or 0))
+                numbers = [
+                    units,
+                    percent(row.lift, "+"),
+                    interval(row),
+                    p_value(row.p),
+                    p_value(row.p_adjusted),
+                ]
+                lines.append(Line(["  " + words.segment(row.segment or {}), *numbers]))
+        yield Section("segments", f"By {' × '.join(by)}", columns, lines)
+
+
+def _strata(answer: Answer) -> Iterator[Section]:
+    columns = ["Stratum", "Units", "Total", "Variance", "Weight", "Lift", f"{words.level(answer)} interval"]
+    for (metric, variant), rows in grouped(answer.strata, lambda row: (row.metric, row.variant)).items():
+        lines = []
+        for row in rows:
+            shares = (
+                f"{share:.1%}" if share is not None else words.NONE
+                for share in (row.share_of_units, row.share_of_total, row.share_of_variance, row.weight)
+            )
+            lines.append(Line([row.stratum, *shares, percent(row.lift, "+"), interval(row)]))
+        yield Section("strata", f"Strata of {_heading(answer, metric, variant)}", columns, lines, brief=False)
+
+
+def _frozen(answer: Answer) -> Iterator[Section]:
+    for frozen in answer.frozen:
+        notes = [
+            "To fix these before the next experiment, put them in place of the metric's `cap` and `strata`."
+        ]
+        if frozen.capped_units is not None:
+            notes.insert(
+                0,
+                f"The cap changed {frozen.capped_units:,} units and took {percent(frozen.capped_share)} of the total.",
+            )
+        yield Section("frozen", f"What {frozen.metric} used", [], [], notes, frozen.toml, brief=False)
+
+
+def _halves(answer: Answer) -> Iterator[Section]:
+    lines = []
+    for (metric, variant), rows in grouped(answer.halves, lambda row: (row.metric, row.variant)).items():
+        lines.append(
+            Line(
+                [
+                    _heading(answer, metric, variant)
+                    + _difference(answer, metric, variant, ["first half", "second half"])
+                ]
+            )
+        )
+        lines += [
+            Line([f"  {row.first_day} to {row.last_day}", percent(row.lift, "+"), interval(row)])
+            for row in rows
+        ]
+    yield Section(
+        "days",
+        "Over time: each half on its own",
+        ["", "Lift", f"{words.level(answer)} interval"],
+        lines,
+        brief=False,
+    )
+
+
+def _days(answer: Answer) -> Iterator[Section]:
+    lines = []
+    for (metric, variant), rows in grouped(answer.daily, lambda row: (row.metric, row.variant)).items():
+        lines.append(Line([_heading(answer, metric, variant)]))
+        lines += [
+            Line([f"  {row.last_day}", percent(row.lift, "+"), interval(row), p_value(row.p)]) for row in rows
+        ]
+    yield Section(
+        "daily",
+        "As it stood on each day",
+        ["", "Lift", f"{words.level(answer)} interval", "p"],
+        lines,
+        brief=False,
+    )
+
+
+def _calibration(answer: Answer) -> Iterator[Section]:
+    lines = []
+    for metric, rows in grouped(answer.calibration, lambda row: row.metric).items():
+        lift = next((row.lift for row in rows if row.lift is not None), None)
+        lines.append(
+            Line([metric + ("" if lift is None else f", with a lift of {percent(lift, '+')} injected")])
+        )
+        for row in rows:
+            rates = [
+                with_error(getattr(row, name), getattr(row, f"{name}_error"))
+                for name in ("false_wins", "false_losses", "coverage", "power")
+            ]
+            name = ("▸ " if row.headline else "  ") + row.method
+            lines.append(
+                Line(
+                    [name, *rates, percent(row.detectable_lift), multiple(row.traffic_multiple)], row.headline
+                )
+            )
+    if lines:
+        settings = answer.settings
+        notes = _reasons((f"{row.metric} {row.method}", row.unavailable) for row in answer.calibration)
+        notes.append(
+            f"False wins and losses should each be near {percent(settings['alpha'] / 2)}, and coverage near {words.level(answer)}. "
+            "± is the simulation's own error. Detects: the smallest lift found 80% of the time. Worth: the traffic that raw needs to match."
+        )
+        title = f"{settings['splits']:,} random splits, {percent(settings['share'])} to treatment"
+        yield Section(
+            "calibration",
+            title,
+            ["", "False wins", "Losses", "Coverage", "Power", "Detects", "Worth"],
+            lines,
+            notes,
+        )
+
+
+def _plan(answer: Answer) -> Iterator[Section]:
+    lines = []
+    for metric, rows in grouped(answer.plan, lambda row: row.metric).items():
+        lines.append(
+            Line([metric + ("" if rows[0].lift is None else f", for a lift of {percent(rows[0].lift, '+')}")])
+        )
+        for row in rows:
+            name = ("▸ " if row.headline else "  ") + row.method
+            lines.append(
+                Line(
+                    [
+                        name,
+                        count(row.units),
+                        count(row.days),
+                        count(row.units_by_then),
+                        percent(row.detectable_lift),
+                    ],
+                    row.headline,
+                )
+            )
+    if lines:
+        settings = answer.settings
+        watched = (
+            f"an experiment of {settings['days']} days" if settings.get("days") else "a table like this one"
+        )
+        notes = _reasons((f"{row.metric} {row.method}", row.unavailable) for row in answer.plan)
+        notes.append(
+            f"Units needed, and the smallest lift that it detects, are for {watched}. Days come from replaying history."
+        )
+        code = f"planned_units = {settings['planned_units']}" if settings.get("planned_units") else ""
+        title = (
+            f"For {percent(settings['power'])} power at the {words.level(answer)} level"
+            + ", looking at any time" * settings["sequential"]
+        )
+        yield Section(
+            "plan", title, ["", "Units needed", "Days needed", "Units by then", "Detects"], lines, notes, code
+        )

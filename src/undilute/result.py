@@ -1,0 +1,141 @@
+"""What the verbs return: the records, with their printed, tabular, HTML and plotted forms."""
+
+import csv
+import io
+import json
+import os
+from dataclasses import asdict, dataclass, fields
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from undilute import output
+from undilute.errors import UndiluteError, missing_extra, suggestion
+from undilute.records import FORMAT, Answer
+
+if TYPE_CHECKING:
+    import pandas
+    import polars
+    from matplotlib.figure import Figure
+
+File = str | os.PathLike[str]
+_MAIN_TABLE = {"analysis": "effects", "comparison": "effects", "calibration": "calibration", "plan": "plan"}
+_LEADING = ("metric", "variant", "segment", "method", "headline")
+
+
+@dataclass(kw_only=True, repr=False)
+class Result(Answer):
+    """Prints as a table and renders in a notebook. Its attributes are the sections of `to_dict()`."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data that is strict JSON: no NaN and no Infinity."""
+        plain: dict[str, Any] = json.loads(self.to_json())
+        return plain
+
+    def to_json(self, path: File | None = None) -> str:
+        sections = {name: _plain(value) for name, value in vars(self).items()}
+        return self._saved(json.dumps({"format": FORMAT} | sections, indent=1, allow_nan=False), path)
+
+    def to_html(self, path: File | None = None) -> str:
+        """The report: one page that works offline."""
+        from undilute.report import html
+
+        return self._saved(html.page(self), path)
+
+    def to_csv(self, path: File | None = None, section: str | None = None) -> str:
+        """The effects, or another section. Text that a spreadsheet would run as a formula gets a leading '."""
+        rows, text = self._rows(section), io.StringIO()
+        writer = csv.writer(text)
+        writer.writerows([map(_inert, row) for row in (*rows[:1], *(row.values() for row in rows))])
+        return self._saved(text.getvalue(), path)
+
+    def to_pandas(self, section: str | None = None) -> "pandas.DataFrame":
+        return _library("pandas").DataFrame(self._rows(section))
+
+    def to_polars(self, section: str | None = None) -> "polars.DataFrame":
+        frame: polars.DataFrame = _library("polars").DataFrame(self._rows(section), infer_schema_length=None)
+        return frame
+
+    def plot(self, path: File | None = None) -> "Figure":
+        """The report's charts as one Matplotlib figure, which is also saved if `path` is given."""
+        from undilute.report import charts
+
+        figure = charts.together(self)
+        if path is not None:
+            output.write(path, charts.image(figure, Path(path).suffix[1:].lower()), self.inputs)
+        return figure
+
+    def _saved(self, text: str, path: File | None) -> str:
+        if path is not None:
+            output.write(path, text, self.inputs)
+        return text
+
+    def _rows(self, section: str | None) -> list[dict[str, Any]]:
+        tables = [field.name for field in fields(self) if isinstance(getattr(self, field.name), list)][:-1]
+        if section is not None and section not in tables:
+            raise UndiluteError(f"A result has no table {section!r}. {suggestion(section, tables)}")
+        return [_flat(_plain(record)) for record in getattr(self, section or _MAIN_TABLE[self.kind])]
+
+    def __repr__(self) -> str:
+        from undilute.report import terminal
+
+        return terminal.text(self)
+
+    def _repr_html_(self) -> str:
+        from undilute.report import html
+
+        return html.fragment(self)
+
+
+def load(path: File) -> Result:
+    """A result that `to_json` or --json saved."""
+    from pydantic import TypeAdapter
+
+    try:
+        saved = json.loads(Path(path).expanduser().read_bytes(), parse_constant=int)
+        if saved["format"] > FORMAT:
+            raise UndiluteError(
+                f"{path} is in format {saved['format']}, from a later undilute. Upgrade to open it."
+            )
+        if not saved.keys() & _MAIN_TABLE.values():
+            raise KeyError("effects")
+        result = TypeAdapter(Result).validate_python(saved)
+    except OSError as error:
+        raise UndiluteError(f"Cannot read {path}: {error.strerror}.") from None
+    except (ValueError, KeyError, TypeError, RecursionError):
+        raise UndiluteError(f"{path} is not a result saved by undilute with --json or to_json().") from None
+    result.inputs.append(str(Path(path).expanduser().absolute()))
+    return result
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    if not hasattr(value, "__dataclass_fields__"):
+        return value
+    record = asdict(value)
+    return {name: record[name] for name in _LEADING if name in record} | record
+
+
+def _flat(record: dict[str, Any]) -> dict[str, Any]:
+    """One value to a column: an interval takes two, and a segment becomes text."""
+    flat: dict[str, Any] = {}
+    for name, value in record.items():
+        if name in ("ci", "lift_ci"):
+            flat[f"{name}_low"], flat[f"{name}_high"] = value or (None, None)
+        elif isinstance(value, dict):
+            flat[name] = ", ".join(f"{key} = {item}" for key, item in value.items())
+        elif name != "score_quantiles":
+            flat[name] = " × ".join(value) if isinstance(value, list) else value
+    return flat
+
+
+def _inert(cell: Any) -> Any:
+    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+
+
+def _library(name: str) -> Any:
+    try:
+        return import_module(name)
+    except ImportError:
+        raise missing_extra(name) from None
