@@ -121,7 +121,6 @@ class Ranker:
     """What recommending a ranker's list causes, per item, on the units where the design can tell."""
 
     ranker: str
-    method: str
     units: int
     effect: float | None
     ci: Interval | None

@@ -40,7 +40,23 @@ def bind(engine: Engine, experiment: Experiment) -> Bound:
         raise UndiluteError(
             "assignments.unit: name the column of unit ids, so that events can be matched to units."
         )
-    binders = [own, *others]
+    _bind_all([own, *others])
+    bound = Bound(own.log, [binder.log for binder in others])
+    own.bind_attributes(bound)
+    return bound
+
+
+def bind_events(engine: Engine, experiment: Experiment) -> list[Log]:
+    """Every source of events, where there are no assignments yet."""
+    binders = [_Binder(engine, experiment, name, source) for name, source in experiment.events.items()]
+    for binder in binders:
+        if "unit" not in binder.named:
+            raise UndiluteError(f"{binder.key}.unit: name the column of unit ids.")
+    _bind_all(binders)
+    return [binder.log for binder in binders]
+
+
+def _bind_all(binders: "list[_Binder]") -> None:
     for binder in binders:
         binder.open()
     for binder in binders:
@@ -48,9 +64,6 @@ def bind(engine: Engine, experiment: Experiment) -> Bound:
         binder.bind_expressions()
     for binder in binders:
         binder.refine_clock(binders)
-    bound = Bound(own.log, [binder.log for binder in others])
-    own.bind_attributes(bound)
-    return bound
 
 
 def open_table(engine: Engine, source: Source, columns: dict[str, str]) -> Table:

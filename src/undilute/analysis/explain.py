@@ -81,5 +81,5 @@ class _Replayer(_Recorder):
         reply = next(self._replies)
         if question == "typed" and self.dialect is not self.engine.dialect:
             name = Path(reply.name).stem if arguments[0].is_file else reply.name
-            return replace(reply, sql=".".join(map(self.dialect.quote, name.split("."))))
+            return replace(reply, sql=self.dialect.qualified(name))
         return reply

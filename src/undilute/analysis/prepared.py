@@ -16,9 +16,9 @@ from undilute.spec.models import Experiment
 from undilute.sql import assigned, logs
 from undilute.sql.assigned import ASSIGNED, USABLE, Period, Status
 from undilute.sql.outcome import Outcome
-from undilute.sql.table import select
+from undilute.sql.table import Stage, select
 from undilute.sql.tallies import tallies
-from undilute.sql.units import UnitPlan
+from undilute.sql.units import UNITS, UnitPlan
 from undilute.stats.moments import Array
 
 
@@ -50,6 +50,13 @@ class Prepared:
     def outcome(self, metric: str) -> Outcome:
         prefix = next((measure.prefix for measure in self.plan.flat if measure.name == metric), "")
         return self.plan.outcome(metric, complete=not self.census.gaps.get(f"{prefix}_gaps"))
+
+    def pool_arms(self, *, only_control: bool) -> None:
+        """Forget who got which variant, for A/A tests."""
+        self.engine.rename(UNITS, "_experiment")
+        columns = {name: name for name in self.engine.describe("SELECT * FROM _experiment")} | {"__arm": "0"}
+        self.engine.define(Stage(UNITS, select(columns, "_experiment", "WHERE __arm = 0" * only_control)))
+        self.census.by_status = self.census.by_status[:, : 1 if only_control else None].sum(1, keepdims=True)
 
     @cached_property
     def latest(self) -> int | None:

@@ -23,7 +23,7 @@ from undilute.sql.summaries import COUNT, Layout
 from undilute.sql.units import UNITS
 from undilute.stats.estimator import Design, Fit
 from undilute.stats.inference import Estimate, Tails
-from undilute.stats.moments import COUNTED, FIRST_COVARIATE, Array
+from undilute.stats.moments import COUNTED, FIRST_COVARIATE, Array, Moments
 from undilute.stats.residuals import Extremes, size_coefficients, units_needed
 
 
@@ -101,13 +101,15 @@ class Summary:
     def strata(self) -> int:
         return len(self.method.strata.names) if self.method.strata else 1
 
-    def fit_of(self, weights: Array) -> Fit:
-        shape = len(self.source.prepared.units), self.strata
-        own, untriggered = (
-            slots and pool(self.cells, slots, weights, self.cells.keys[:, ARM], shape)
-            for slots in (self.slots, self.untriggered)
+    def moments_of(self, views: Array) -> tuple[Moments, Moments | None]:
+        """The method's own moments, and those that `typical` takes its weights from."""
+        where = views, self.cells.keys[:, ARM], (len(self.source.prepared.units), self.strata)
+        return pool(self.cells, self.slots, *where), self.untriggered and pool(
+            self.cells, self.untriggered, *where
         )
-        assert own is not None
+
+    def fit_of(self, views: Array) -> Fit:
+        own, untriggered = self.moments_of(views)
         return Fit(own, self.design, untriggered)
 
     @cached_property
@@ -132,7 +134,7 @@ class Summary:
             self.grouping.table,
             keys,
             self.slots.columns,
-            self.size(names, "k1"),
+            self.size(names, "k1", weighted=bool(self.grouping.keys)),
             ranked_within,
             most,
             self.source.dialect,
@@ -146,14 +148,14 @@ class Summary:
             self.grouping.views(found[:, FIRST_GROUP:]),
         )
 
-    def size(self, names: Sequence[str], stratum: str) -> str:
+    def size(self, names: Sequence[str], stratum: str, *, weighted: bool) -> str:
         """SQL that ranks units by their residual under a fit to all the cells."""
         fit = self.fit_of(_everyone(self.cells.keys)) if self.grouping.keys else self.fit
         sizes = [
             " + ".join(
                 f"ABS({summaries.linear(zip(terms[:-1], names, strict=True), terms[-1])})" for terms in both
             )
-            for both in size_coefficients(fit, weighted=bool(self.grouping.keys))
+            for both in size_coefficients(fit, weighted=weighted)
         ]
         cases = " ".join(f"WHEN {place} THEN {size}" for place, size in enumerate(sizes))
         return f"CASE {stratum} {cases} END" if len(sizes) > 1 else sizes[0]

@@ -16,8 +16,6 @@ from undilute.sql.logs import Log
 from undilute.stats.distributions import counts_p
 from undilute.stats.moments import Array
 
-_USUAL_CONTROLS = ("control", "a", "0")
-
 
 @dataclass(frozen=True)
 class Variants:
@@ -46,6 +44,8 @@ def read(engine: Engine, log: Log, period: Period, spec: Assignments, *, compare
     advice = f"Is {spec.variant!r} the column of variants, and not an id?"
     limits.at_most(limits.VARIANTS, len(counts) if len(counts) > most else len(by_key), "variants", advice)
     shown = {key: label(max(spellings, key=spellings.__getitem__)) for key, spellings in by_key.items()}
+    if spec.split and len(shown) > 1:
+        _planned(spec, shown, list(shown))  # a split that names other labels says more than a missing control
     if len(shown) < (2 if compared else 1):
         raise UndiluteError(_too_few(log, period, shown))
     control = _control(spec, shown) if len(shown) > 1 else next(iter(shown))
@@ -66,20 +66,18 @@ def _too_few(log: Log, period: Period, shown: dict[str, str]) -> str:
 
 
 def _control(spec: Assignments, shown: dict[str, str]) -> str:
+    labels = list(shown.values())
+    if (control := spec.control_among(labels)) is not None:
+        return label_key(control)
     if spec.control is None:
-        usual = [key for key in shown if key in _USUAL_CONTROLS]
-        if len(usual) != 1:
-            raise UndiluteError(
-                f"assignments.control: say which of {listing(shown.values())} is control, with `control` or --control."
-            )
-        return usual[0]
-    if label_key(spec.control) not in shown:
-        named = f" The split names {listing(spec.split)}." if spec.split else ""
         raise UndiluteError(
-            f"assignments.control: the spec says {spec.control!r}, but the data has {listing(shown.values())}."
-            f"{named} {suggestion(spec.control, shown.values())}"
+            f"assignments.control: say which of {listing(labels)} is control, with `control` or --control."
         )
-    return label_key(spec.control)
+    named = f" The split names {listing(spec.split)}." if spec.split else ""
+    raise UndiluteError(
+        f"assignments.control: the spec says {spec.control!r}, but the data has {listing(labels)}."
+        f"{named} {suggestion(spec.control, labels)}"
+    )
 
 
 def _planned(spec: Assignments, shown: dict[str, str], keys: list[str]) -> Array:

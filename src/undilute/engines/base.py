@@ -93,6 +93,9 @@ class Engine(ABC):
             self._store(self._complete(stage.sql)) if stage.kept and self.keeps else stage.sql
         )
 
+    def rename(self, stage: str, name: str) -> None:
+        self._stages[name] = self._stages.pop(stage)
+
     def fetch(self, sql: str, name: str | None = None) -> list[Row]:
         """Run a query over the stages. A named one is shown in the report."""
         if name:
@@ -101,6 +104,14 @@ class Engine(ABC):
 
     def describe(self, sql: str) -> dict[str, ColumnType]:
         return self._describe(self._complete(sql))
+
+    def _table(self, sql: str, name: str) -> Table:
+        columns = self._describe(f"SELECT * FROM {sql} AS source")
+        return Table(
+            sql,
+            name,
+            {column: kind for column, kind in columns.items() if not column.startswith("undilute_")},
+        )
 
     def _complete(self, sql: str) -> str:
         return with_stages(self._stages, sql, self._inlined)

@@ -126,8 +126,17 @@ class DuckDB(Engine):
             self._text_files[scan] = text_file
         return replace(self._table(scan, name), is_file=True)
 
-    def _table(self, sql: str, name: str) -> Table:
-        return Table(sql, name, self._describe(f"SELECT * FROM {sql}"))
+    def to_arrow(self, table: Table, columns: list[str]) -> Any:
+        """Some columns, in types that Spark has too."""
+        wide = {"integer": "BIGINT", "float": "DOUBLE", "text": "VARCHAR", "timestamp": "TIMESTAMP"}
+        quoted = {
+            self.dialect.quote(name): table.columns[name] for name in columns or list(table.columns)[:1]
+        }
+        listed = ", ".join(
+            f"CAST({sql} AS {wide[kind]}) AS {sql}" if kind in wide else sql for sql, kind in quoted.items()
+        )
+        with self._explained():
+            return self.connection.sql(f"SELECT {listed} FROM {table.sql}").to_arrow_table()
 
     def _from_query(self, query: str) -> str:
         """Run once and kept, so that a query which samples gives every stage the same rows."""
@@ -161,6 +170,10 @@ class DuckDB(Engine):
         return self._temporary(f"SELECT * FROM {view}") if hasattr(frame, "read_next_batch") else view
 
     def _scannable(self, frame: Any) -> Any:
+        if isinstance(frame, list):  # such as what `Interleaving.records` gives
+            import pyarrow
+
+            return pyarrow.Table.from_pylist(frame)
         if isinstance(frame, duckdb.DuckDBPyRelation):  # it may belong to another connection
             return frame.to_arrow_table()
         if type(frame).__name__ == "LazyFrame":
@@ -170,7 +183,7 @@ class DuckDB(Engine):
         return frame
 
     def _catalogued(self, name: str) -> str:
-        for quoted in (".".join(map(self.dialect.quote, name.split("."))), self.dialect.quote(name)):
+        for quoted in (self.dialect.qualified(name), self.dialect.quote(name)):
             with suppress(UndiluteError):
                 if Path(name).suffix.lower() not in files.SUFFIXES:
                     self._describe(f"SELECT * FROM {quoted}")

@@ -3,6 +3,7 @@
 A reading is used only if it fits every value. Where two fit and disagree, the user has to choose.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 from undilute.engines.base import Engine
@@ -33,7 +34,8 @@ def casts(
         elif name in needs.labels:
             found[name] = column.label()
         elif name in needs.values:
-            found[name] = column.value()
+            with suppress(*[UndiluteError] * needs.lenient):
+                found[name] = column.value()
     return found
 
 

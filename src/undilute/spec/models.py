@@ -121,6 +121,12 @@ class Assignments(Source):
     control: Label | None = None
     split: dict[Label, Annotated[float, Field(gt=0, le=1e15)]] | None = Field(None, min_length=2)
 
+    def control_among(self, labels: list[str]) -> str | None:
+        """Control is never guessed by sort order: it is named, or the only label that is control, A or 0."""
+        wanted = ("control", "a", "0") if self.control is None else (values.label_key(self.control),)
+        found = [label for label in labels if values.label_key(label) in wanted]
+        return found[0] if len(found) == 1 else None
+
 
 class Window(Model):
     start: Moment | None = None
@@ -280,6 +286,17 @@ class Experiment(Model):
     def folder(self) -> Path:
         """What the spec's paths are relative to."""
         return self._file.parent if self._file else Path()
+
+    @property
+    def planned_shares(self) -> tuple[float, float]:
+        """Control's and the smallest variant's shares of the units."""
+        if self.assignments is None or self.assignments.split is None:
+            return 0.5, 0.5
+        split = dict(self.assignments.split)
+        whole, control = sum(split.values()), self.assignments.control_among(list(split))
+        if control is None:
+            raise UndiluteError(f"assignments.control: say which of {listing(split)} is control.")
+        return split.pop(control) / whole, min(split.values()) / whole
 
     def wants_typical(self, metric: Metric) -> bool:
         return metric.focus == "typical" or not {"typical", "all"}.isdisjoint(self.analysis.methods)

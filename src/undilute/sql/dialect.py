@@ -15,6 +15,9 @@ class Dialect:
     def quote(self, name: str) -> str:
         return '"' + name.replace('"', '""') + '"'
 
+    def qualified(self, name: str) -> str:
+        return ".".join(map(self.quote, name.split(".")))
+
     def literal(self, text: str) -> str:
         if "\0" in text:
             raise UndiluteError(f"{text!r} holds a NUL character. Remove it.")

@@ -40,6 +40,7 @@ class Needs:
     numbers: set[str] = field(default_factory=set)
     values: set[str] = field(default_factory=set)  # of whichever type fits
     kept: set[str] = field(default_factory=set)  # as they come
+    lenient: bool = False  # leave an unclear column as text, when it is only being looked at
 
     @property
     def columns(self) -> list[str]:

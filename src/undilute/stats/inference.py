@@ -117,13 +117,20 @@ class Estimate(Welch):
         balance = divide(counts.prod(-1), counts.sum(-1) ** 2)
         return divide(per_unit**2, self.se**2 * balance)
 
-    def score(self, null: Array | float = 0.0) -> Array:
-        """The normal score of the test that the effect is `null`."""
-        scores = self.welch_score(null)
-        nulls = divide(null, self.comparison.stretch, np.nan)
+    def score(self) -> Array:
+        """The normal score of the test of no effect."""
+        scores = self.welch_score()
         for item, test in self.tail_tests.items():
-            scores[item] = test.score(float(nulls[item]))
+            scores[item] = test.score
         return scores
+
+    def misses(self, truth: Array, bound: float) -> Array:
+        """-1 where the interval lies below the truth, +1 above it, 0 around it. Cheaper than finding its ends."""
+        scores = self.welch_score(truth)
+        found = np.sign(scores) * (np.abs(scores) > bound)
+        for item, test in self.tail_tests.items():
+            found[item] = test.misses(float(truth[item] / self.comparison.stretch[item]), bound)
+        return np.asarray(found)
 
     def intervals(self, bound: Array) -> tuple[Array, Array]:
         """The effects and the lifts that the test does not reject at this normal score."""

@@ -113,13 +113,18 @@ class TailTest:
 
         return added, multiplied
 
-    def score(self, effect: float) -> float:
-        """The less extreme of the models' scores: an effect is rejected only if both reject it."""
-        added, multiplied = self._models()
-        if effect == 0:
-            return added(0.0)
-        scores = added(effect), (self._converted if self._multiplied(effect) is None else multiplied)(effect)
-        return min(scores, key=abs) if scores[0] * scores[1] > 0 else 0.0
+    @cached_property
+    def score(self) -> float:
+        """The normal score of no effect, where the two models are one."""
+        return self._models()[0](0.0)
+
+    def misses(self, effect: float, bound: float) -> int:
+        """Which side of this effect the interval lies on, or 0 if it holds it."""
+        added, _ = self._models()
+        if abs(added(effect)) < bound:
+            return 0
+        low, high = self.interval(bound)
+        return int(low > effect) - int(high < effect)
 
     def interval(self, bound: float) -> tuple[float, float]:
         """The span of the effects that either model does not reject."""

@@ -1,0 +1,187 @@
+"""Rankers' causal effects and their differences, from each unit's scores. Units are the independent observations."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from undilute.analysis import verdicts
+from undilute.analysis.cells import ARM, Cells, Slots, pool
+from undilute.analysis.interleaved import Scored, score
+from undilute.analysis.numbers import finite, interval
+from undilute.analysis.verdicts import Look
+from undilute.engines.base import Engine
+from undilute.records import Answer, Effect, Ranker
+from undilute.spec.models import Source
+from undilute.sql import interleaved
+from undilute.sql.interleaved import SCORES
+from undilute.sql.outcome import Column
+from undilute.sql.recipes import Recipe
+from undilute.sql.summaries import Layout
+from undilute.sql.table import flag, number, when
+from undilute.stats.distributions import normal_bound, two_sided_p
+from undilute.stats.estimator import Design, Fit
+from undilute.stats.inference import Welch
+from undilute.stats.moments import BASE_DENOMINATOR, BASE_NUMERATOR, DENOMINATOR, NUMERATOR
+
+_CAUSAL = "difference in the outcome that recommending causes, per unit and item served"
+ESTIMANDS = {
+    "ips": _CAUSAL,
+    "rct": "difference in shown minus unshown outcomes; biased unless the design is epi",
+    "doubly_robust": _CAUSAL,
+    "preference": "share of units that prefer this ranker's items minus control's; not a causal effect",
+}
+_NO_OWN_EFFECT = "Items that are always shown have no control, so the design gives the difference only."
+
+
+@dataclass(frozen=True)
+class Question:
+    outcome: str
+    control: str | None
+    prediction: str | None
+    better: str
+    alpha: float
+
+
+def compare(engine: Engine, log: Source, outcomes: Source, question: Question) -> Answer:
+    scored = score(engine, log, outcomes, question.outcome, question.control, question.prediction)
+    arms = range(1, len(scored.rankers))
+    asked = {(method, arm): recipe(engine, scored, method, arm) for arm in arms for method in ESTIMANDS}
+    own = {
+        (name, arm): _own_recipes(arm)[name]
+        for arm in range(len(scored.rankers))
+        for name in ("shown", "ips")[: 2 - scored.plan.drafted]
+    }
+    fits = _fits(engine, [one for one in (*asked.values(), *own.values()) if isinstance(one, Recipe)])
+    headline = "preference" if scored.plan.drafted else "doubly_robust" if question.prediction else "ips"
+    answer = Answer(kind="comparison", control=scored.rankers[0], findings=scored.findings)
+    for (method, arm), found in asked.items():
+        fields = {"unavailable": found} if isinstance(found, str) else _numbers(fits[found], question.alpha)
+        about = {"metric": question.outcome, "variant": scored.rankers[arm], "method": method}
+        answer.effects.append(
+            Effect(**about, headline=method == headline, estimand=ESTIMANDS[method], **fields)
+        )
+    for arm, name in enumerate(scored.rankers):
+        answer.rankers.append(
+            _ranker(name, fits[own["shown", arm]], fits.get(own.get(("ips", arm))), question.alpha)
+        )  # type: ignore[arg-type]
+    answer.units = dict.fromkeys(scored.rankers, int(fits[own["shown", 0]].units[0]))
+    answer.settings = {"alpha": question.alpha, "primary": question.outcome, "designs": scored.designs}
+    answer.settings["lower_is_better"] = [question.outcome] * (question.better == "lower")
+    _conclude(answer, question, scored)
+    return answer
+
+
+def _conclude(answer: Answer, question: Question, scored: Scored) -> None:
+    plain = {effect.variant: effect.se for effect in answer.effects if effect.method == "ips"}
+    for effect in answer.effects:
+        if effect.estimand == _CAUSAL and effect.se and (se := plain[effect.variant]):
+            effect.variance_reduction = 1 - (effect.se / se) ** 2
+    verdicts.correct(answer.effects, question.outcome)
+    sign = 1 if question.better == "higher" else -1
+    answer.verdicts = verdicts.invalidated(scored.rankers[1:], answer.findings) or [
+        verdicts.verdict(effect, sign, effect.p_adjusted, Look(question.alpha), {})
+        for effect in answer.effects
+        if effect.headline
+    ]
+
+
+def _mean(value: str, counted: str, base: str = "0", base_counted: str = "FALSE") -> Recipe:
+    """The mean of a score over the units that are counted, and control's own value where it can be had."""
+    size, base_size = Column.of(counted), Column.of(f"{counted} AND {base_counted}")
+    pair = Column(when(counted, value, "0")), size
+    return Recipe(
+        pair, base=(Column(when(f"{counted} AND {base_counted}", base, "0")), base_size), counted=size
+    )
+
+
+def recipe(engine: Engine, scored: Scored, method: str, arm: int) -> Recipe | str:
+    """A method's columns, or why it has none."""
+    if method == "preference":
+        # Credits are sums, so a tie may differ in its last digits.
+        gap, slack = f"(credit{arm} - credit0)", f"1e-9 * ABS(credit{arm})"
+        wins, losses = flag(f"{gap} > {slack}"), flag(f"{gap} < -{slack}")
+        return _mean(f"{wins} - {losses}", "TRUE", losses, "TRUE")
+    if scored.plan.drafted:
+        return "Team draft shows the top items for certain, so it cannot tell what recommending causes."
+    if method == "rct":
+        (new, has_new), (old, has_old) = interleaved.rct(arm), interleaved.rct(0)
+        same = f"differs{arm} = 0"
+        return _mean(when(same, "0", f"{new} - {old}"), f"({same} OR {has_new} AND {has_old})", old, has_old)
+    if method == "doubly_robust" and not scored.plan.predicted:
+        return "This row needs `prediction`, a log column that predicts the outcome before the draw."
+    difference, own = (f"{name}{{}}{ranker}" for name, ranker in (("", arm), ("own_", 0)))
+    scores = [
+        _robust(engine, column) if method == "doubly_robust" else column.format("ips")
+        for column in (difference, own)
+    ]
+    return _mean(scores[0], f"told{arm} > 0", scores[1], "doubt0 = 0")
+
+
+def _robust(engine: Engine, column: str) -> str:
+    ips, guess = column.format("ips"), column.format("guess")
+    [sums] = engine.fetch(f"SELECT SUM({ips} * {guess}), SUM({guess} * {guess}) FROM {SCORES}")
+    if finite(sums[0] + sums[1]) is None:  # a prediction that is infinite is no use, and must not hurt
+        return ips
+    return interleaved.doubly_robust(ips, guess, number(sums[0]), number(sums[1]))
+
+
+def _own_recipes(arm: int) -> dict[str, Recipe]:
+    return {
+        "ips": _mean(f"own_ips{arm}", f"doubt{arm} = 0"),
+        "shown": Recipe((Column(f"shown_gain{arm}"), Column(f"shown{arm}"))),
+    }
+
+
+def _fits(engine: Engine, recipes: list[Recipe]) -> dict[Recipe, Fit]:
+    layout = Layout()
+    slots = {one: Slots.of(one, layout) for one in recipes}
+    cells = Cells.fetch(engine, layout, SCORES, ("0", "0"), "sums of scores")
+    return {
+        one: Fit(pool(cells, own, np.ones((1, 1)), cells.keys[:, ARM], (1, 1)), Design())
+        for one, own in slots.items()
+    }
+
+
+def _numbers(fit: Fit, alpha: float) -> dict[str, Any]:
+    units, bound = int(fit.evidence.sum()), np.array([normal_bound(alpha)])
+    test = Welch(fit, fit.ratio(NUMERATOR, 0))
+    found: dict[str, Any] = {"control_units": units, "variant_units": units, "effect": finite(test.effect[0])}
+    if found["effect"] is None:
+        return found | {"unavailable": "No unit's draws allow this comparison."}
+    if np.isnan(test.se[0]):
+        return found | {
+            "unavailable": "The scores do not vary, as when the lists are identical, so there is no test."
+        }
+    found |= {
+        "se": float(test.se[0]),
+        "ci": interval(test.welch_interval(bound)[0]),
+        "p": two_sided_p(test.welch_score()[0]),
+    }
+    totals = fit.moments.total[0, 0, 0]
+    if totals[BASE_DENOMINATOR] < totals[DENOMINATOR]:
+        return found | {"unavailable": f"{_NO_OWN_EFFECT} There is no lift."}
+    control = fit.ratio(BASE_NUMERATOR, 0)
+    found |= {
+        "control_value": float(control.value[0]),
+        "variant_value": float(control.value[0] + test.effect[0]),
+    }
+    found["lift"] = found["effect"] / abs(found["control_value"]) if found["control_value"] else None
+    found["lift_ci"] = interval(test.fieller(abs(control), bound)[0])
+    return found | {
+        "unavailable": None
+        if found["lift_ci"]
+        else "Control's own effect may be 0, so the lift has no interval."
+    }
+
+
+def _ranker(name: str, shown: Fit, own: Fit | None, alpha: float) -> Ranker:
+    found = _numbers(own, alpha) if own else {}
+    return Ranker(
+        name,
+        found.get("control_units", 0),
+        found.get("effect"),
+        found.get("ci"),
+        finite(shown.ratio(NUMERATOR, 0).value[0]),
+        _NO_OWN_EFFECT if found.get("effect") is None else None,
+    )

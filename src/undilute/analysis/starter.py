@@ -1,0 +1,184 @@
+"""A commented first spec, from the names and types in the user's files. Every guess is marked as one."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from undilute import output
+from undilute.analysis.binding import typed
+from undilute.engines import connect
+from undilute.engines.base import Engine
+from undilute.errors import UndiluteError
+from undilute.spec.load import toml_key, toml_value
+from undilute.spec.models import Assignments, Source
+from undilute.spec.values import label
+from undilute.sql.table import NUMERIC, Needs, Table
+
+_VARIANT = "variant", "variation", "^arm$", "treat", "bucket", "group", "condition", "segment", "cohort"
+_UNIT = "^unit", "user", "customer", "visitor", "buyer", "account", "member", "household", "^id$"
+_TIME = "assigned", "_at$", "time", "date", "^ts$", "^day$"
+_OUTCOME = "revenue|amount|spend|price|value|sales|click|conver|success|visit|purchase|order"
+_TRIGGER = "eligible|trigger|exposed|fired"
+_SAMPLE = 20_000
+
+
+@dataclass(frozen=True)
+class _File:
+    path: str
+    table: Table
+    labels: dict[str, list[str]]  # of the columns that have few
+
+    def guess(self, patterns: tuple[str, ...], among: list[str] | None = None) -> str | None:
+        columns = list(self.table.columns) if among is None else among
+        return next(
+            (name for pattern in patterns for name in columns if re.search(pattern, name, re.IGNORECASE)),
+            None,
+        )
+
+    @property
+    def variant(self) -> str | None:
+        fewest_first = sorted(self.labels, key=lambda name: len(self.labels[name]))
+        return self.guess(_VARIANT, [name for name in fewest_first if len(self.labels[name]) > 1])
+
+    @property
+    def time(self) -> str | None:
+        timed = [
+            name for name, kind in self.table.columns.items() if kind in ("date", "timestamp", "instant")
+        ]
+        return self.guess((*_TIME, ""), timed) or self.guess(
+            _TIME[:3], [n for n, k in self.table.columns.items() if k == "text"]
+        )
+
+    def measures(self) -> list[str]:
+        numeric = [name for name, kind in self.table.columns.items() if kind in NUMERIC]
+        others = self.variant, self.guess(_UNIT), self.guess(("session",))
+        return [
+            name
+            for name in numeric
+            if name not in others
+            and not re.search(f"(_|[a-z](?-i:(?=I))|^)id$|{_TRIGGER}", name, re.IGNORECASE)
+        ]
+
+
+def write_starter(paths: list[str], target: Path) -> str:
+    if target.exists():
+        raise UndiluteError(f"{target} exists, and init overwrites nothing. Name another file with --output.")
+    with connect(None, None, Path(), "UTC") as engine:
+        found = [_look(engine, path, target.parent) for path in paths]
+    own = next((file for file in found if file.variant), found[0])
+    events = {
+        Path(file.path).name.partition(".")[0].strip("*") or f"events{i}": file
+        for i, file in enumerate(found)
+        if file is not own
+    }
+    lines = [
+        "# A starter spec. Every value is a guess from the columns' names, so check each one.",
+        "",
+        *_assignments(own),
+    ]
+    lines += _window(own, bool(events))
+    for name, file in events.items():
+        lines += [
+            f"[events.{toml_key(name)}]",
+            *_source(file),
+            *_key("session", file.guess(("session",)), "unique within a unit"),
+            "",
+        ]
+    lines += _trigger(events) + _metrics(own, events)
+    text = "\n".join(lines)
+    output.write(target, text)
+    return text
+
+
+def _look(engine: Engine, path: str, folder: Path) -> _File:
+    source = Source(table=path)
+    table = engine.open(source, [])
+    table = typed(engine, table, source, Needs(values=set(table.columns), lenient=True))
+    labels = {}
+    for name in (name for name, kind in table.columns.items() if kind in ("text", *NUMERIC)):
+        column = engine.dialect.quote(name)
+        rows = engine.fetch(
+            f"SELECT DISTINCT {column} FROM (FROM {table.sql} LIMIT {_SAMPLE}) WHERE {column} IS NOT NULL LIMIT 11"
+        )
+        if len(rows) <= 10:
+            labels[name] = sorted(label(value) for (value,) in rows)
+    return _File(Path(os.path.relpath(path, folder)).as_posix(), table, labels)
+
+
+def _key(key: str, value: object, comment: str) -> list[str]:
+    return [f'# {key} = "…"  # {comment}' if value is None else f"{key} = {toml_value(value)}  # {comment}"]
+
+
+def _source(file: _File) -> list[str]:
+    columns = f"# Columns: {toml_value(list(file.table.columns)[:40])[1:-1]}"
+    return [
+        columns,
+        f"table = {toml_value(file.path)}",
+        *_key("unit", file.guess(_UNIT), "what was randomised"),
+        *_key("time", file.time, "when the row happened"),
+    ]
+
+
+def _assignments(file: _File) -> list[str]:
+    labels = file.labels.get(file.variant or "", [])
+    control = Assignments(table=file.path).control_among(labels)
+    lines = ["[assignments]", *_source(file), *_key("variant", file.variant, "which variant the unit got")]
+    lines += _key("control", control, f"one of {toml_value(labels)[1:-1] or 'the labels'}")
+    return [
+        *lines,
+        f"# split = {toml_value(dict.fromkeys(labels or ['control', 'treatment'], 50))}  # as planned; equal if left out",
+        "",
+    ]
+
+
+def _window(file: _File, has_events: bool) -> list[str]:
+    history = (
+        'history = "28d"' if file.time else '# history = "28d"'
+    ) + "  # earlier events reduce the noise"
+    return (
+        ["[window]", "# start = 2026-02-01", "# end = 2026-02-15  # exclusive", history, ""]
+        if has_events
+        else []
+    )
+
+
+def _trigger(events: dict[str, _File]) -> list[str]:
+    for name, file in events.items():
+        if column := file.guess((_TRIGGER,)):
+            when = f"# when = {toml_value(column)}  # true where it fired or, in control, would have"
+            return [
+                "# For a feature that few units meet:",
+                "# [trigger]",
+                f"# events = {toml_value(name)}",
+                when,
+                "",
+            ]
+    return []
+
+
+def _metrics(own: _File, events: dict[str, _File]) -> list[str]:
+    metrics: dict[str, list[str]] = {}
+    for source, file in events.items():
+        reads = f"events = {toml_value(source)}"
+        for column in file.measures()[:5]:
+            kind = "mean" if len(file.labels.get(column, [0] * 3)) <= 2 else "sum"
+            metrics[f"{source}_{column}" if column in metrics else column] = [
+                reads,
+                f"{kind} = {toml_value(column)}  # or sum, count, any, mean, ratio",
+            ]
+        metrics[f"{source}_per_unit"] = [reads, 'count = "*"']
+    if not events:
+        likely = [name for name in own.measures() if re.search(_OUTCOME, name, re.IGNORECASE)]
+        hint = '# covariates = ["…"]  # columns that were known before assignment'
+        metrics = {
+            column: [f"mean = {toml_value(column)}", hint] for column in (likely or own.measures())[:10]
+        }
+    metrics = metrics or {"rows": ['count = "*"']}
+    lines = [line for name, keys in metrics.items() for line in (f"[metrics.{toml_key(name)}]", *keys, "")]
+    return [
+        *lines,
+        "[analysis]",
+        f"# primary = {toml_value(next(iter(metrics)))}  # the metric that decides",
+        "",
+    ]

@@ -1,0 +1,148 @@
+"""Spark, classic or Connect. Only sums and bounded samples come back to the driver."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from undilute.engines import files
+from undilute.engines.base import Engine, Row, Setup
+from undilute.engines.duck import DuckDB
+from undilute.errors import UndiluteError, missing_extra
+from undilute.spec.models import Source
+from undilute.sql.dialect import DIALECTS
+from undilute.sql.expressions import one_statement
+from undilute.sql.table import ColumnType, Needs, Table
+
+try:
+    from pyspark.errors import PySparkException
+    from pyspark.sql import SparkSession
+except ImportError:
+    raise missing_extra("spark") from None
+
+_TYPES: dict[str, ColumnType] = {
+    **dict.fromkeys(("tinyint", "smallint", "int", "bigint"), "integer"),
+    **dict.fromkeys(("float", "double", "decimal", "void"), "float"),
+    **dict.fromkeys(("string", "varchar", "char"), "text"),
+    "boolean": "boolean",
+    "date": "date",
+    "timestamp_ntz": "timestamp",
+    "timestamp": "instant",
+}
+
+
+class Spark(Engine):
+    dialect = DIALECTS["spark"]
+
+    def __init__(self, setup: Setup, session: Any) -> None:
+        super().__init__(setup)
+        self.session = session
+        self._local: DuckDB | None = None
+        self._local_tables: set[str] = set()
+
+    def _start(self) -> None:
+        with self._explained():
+            if isinstance(self.session, str):
+                self.session = self._own_session(self.session)
+            self._set("spark.sql.session.timeZone", self.setup.zone)
+            self._set("spark.sql.parser.escapedStringLiterals", "false")
+
+    def _own_session(self, url: str) -> Any:
+        builder, running = SparkSession.builder.appName("undilute"), SparkSession.getActiveSession()
+        if url.startswith("sc://"):
+            session = builder.remote(url).create()
+        else:
+            session = builder.master(url).config("spark.ui.showConsoleProgress", "false").getOrCreate()
+        if session is not running:
+            self._cleanup.callback(session.stop)
+        return session
+
+    def _set(self, key: str, value: str) -> None:
+        before = self.session.conf.get(key)
+        if before != value:
+            self._cleanup.callback(self.session.conf.set, key, before)
+            self.session.conf.set(key, value)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if not isinstance(error, PySparkException) and not type(error).__module__.startswith("py4j"):
+                raise
+            said = str(getattr(error, "java_exception", error)).strip()
+            raise UndiluteError(f"Spark: {said.splitlines()[0][:600]}") from None
+
+    def _run(self, sql: str) -> list[Row]:
+        with self._explained():
+            return [tuple(row) for row in self.session.sql(sql).collect()]
+
+    def _describe(self, sql: str) -> dict[str, ColumnType]:
+        with self._explained():
+            return {name: _type(kind) for name, kind in self.session.sql(sql).dtypes}
+
+    def _store(self, sql: str) -> str:
+        with self._explained():
+            frame = self.session.sql(sql).persist()
+            self._cleanup.callback(frame.unpersist)
+            return f"SELECT * FROM {self._view(frame)}"
+
+    def _view(self, frame: Any) -> str:
+        name = self._fresh_name()
+        frame.createTempView(name)
+        self._cleanup.callback(self.session.catalog.dropTempView, name)
+        return name
+
+    def _own_view(self, frame: Any) -> str:
+        """Dropping a view also uncaches its plan, so the view of a user's frame must not be that plan."""
+        return self._view(frame.selectExpr("*", f"1 AS {self._fresh_name()}"))
+
+    def open(self, source: Source, expected: list[str]) -> Table:
+        name, frame = source.table or "the query", self.setup.tables.get(source.table or "")
+        with self._explained():
+            if source.query is not None:
+                return self._table(
+                    f"({self._store(self._with_frames(one_statement(source.query, self.dialect)))})", name
+                )
+            if hasattr(frame, "sparkSession"):
+                return self._table(self._own_view(frame), name)
+            paths = [] if frame is not None else files.find(name, self.setup.folder)
+            if "://" in name or (paths and {files.format_of(path) for path in paths} == {"parquet"}):
+                return self._parquet(name, paths)
+        if frame is None and not paths:
+            return self._table(self.dialect.qualified(name), name)
+        table = self._on_driver().open(source, expected)
+        self._local_tables.add(table.sql)
+        self.files += paths
+        return table
+
+    def _with_frames(self, query: str) -> str:
+        frames = {name: frame for name, frame in self.setup.tables.items() if hasattr(frame, "sparkSession")}
+        named = [
+            f"{self.dialect.quote(name)} AS (SELECT * FROM {self._own_view(frame)})"
+            for name, frame in frames.items()
+        ]
+        return (f"WITH {', '.join(named)} " if named else "") + f"SELECT * FROM (\n{query}\n) AS query"
+
+    def _parquet(self, name: str, paths: list[str]) -> Table:
+        self.files += paths
+        folder = self.setup.folder / name
+        frame = self.session.read.parquet(*([str(folder)] if folder.is_dir() else paths or [name]))
+        return replace(self._table(self._own_view(frame), name), is_file=True)
+
+    def _on_driver(self) -> DuckDB:
+        """Local text files and frames are on the driver already, and DuckDB reads them by the same rules as ever."""
+        self._local = self._local or self._cleanup.enter_context(DuckDB(self.setup))
+        return self._local
+
+    def typed(self, table: Table, source: Source, needs: Needs) -> Table:
+        if table.sql not in self._local_tables:
+            return table
+        local = self._on_driver()
+        rows = local.to_arrow(local.typed(table, source, needs), needs.columns)
+        with self._explained():
+            return self._table(self._view(self.session.createDataFrame(rows)), table.name)
+
+
+def _type(name: str) -> ColumnType:
+    return "integer" if name.endswith(",0)") else _TYPES.get(name.partition("(")[0], "other")

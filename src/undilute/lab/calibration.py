@@ -1,0 +1,227 @@
+"""Judge each method on the user's own units: its error rates in A/A tests, and its power against a known lift."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from undilute import progress
+from undilute.analysis import audits, effects
+from undilute.analysis.methods import TriggerUse, headline_of, method, methods_of
+from undilute.analysis.metrics import Setup, set_up
+from undilute.analysis.prepared import Prepared, prepare
+from undilute.analysis.stratify import with_platform_weights
+from undilute.analysis.summary import Summariser, Summary
+from undilute.engines.base import Engine
+from undilute.lab import lifts
+from undilute.lab.splits import Batch, Pair, Splits, define_buckets
+from undilute.records import CHECK_ALPHA, Answer, Calibration, Finding
+from undilute.spec.models import Experiment
+from undilute.sql.outcome import Outcome
+from undilute.sql.units import UNITS
+from undilute.stats.distributions import normal_bound
+from undilute.stats.inference import Estimate
+from undilute.stats.moments import Array
+from undilute.stats.sequential import Bound
+
+POWER_SCORE = normal_bound(2 * (1 - 0.8))
+
+
+@dataclass(frozen=True)
+class Trial:
+    splits: int
+    share: float
+    units: float
+    seed: int
+    bound: float  # the normal score that is significant
+
+
+def calibrate(
+    engine: Engine, experiment: Experiment, splits: int, share: float | None, lift: float | None, seed: int
+) -> Answer:
+    experiment = with_platform_weights(engine, experiment)
+    prepared, analysis = prepare(engine, experiment, compared=False), experiment.analysis
+    answer = Answer(kind="calibration", name=experiment.name, findings=audits.audit(prepared))
+    units = float(prepared.units[:2].sum())
+    answer.findings += remove_real_effects(prepared)
+    control, variant = experiment.planned_shares
+    bound = Bound(analysis.alpha, analysis.planned_units if analysis.sequential else None)
+    trial = Trial(
+        splits, share or variant / (variant + control), units, seed, float(bound.score(np.array([units]))[0])
+    )
+    summariser = Summariser(prepared)
+    for setup in set_up(prepared):
+        answer.calibration += _metric(summariser, setup, trial, lift)
+    answer.units = {"in each split": int(units)}
+    answer.settings = {"alpha": analysis.alpha, "splits": splits, "share": trial.share, "seed": seed}
+    return answer
+
+
+def trigger_use(prepared: Prepared) -> TriggerUse:
+    """A random split breaks none of the trigger's assumptions, so only a trigger that never fires is refused."""
+    columns = prepared.plan.triggering
+    fires = columns and prepared.engine.fetch(f"SELECT 1 FROM {UNITS} WHERE triggered = 1 LIMIT 1")
+    return TriggerUse(columns, prepared.plan.scope) if fires else TriggerUse()
+
+
+def remove_real_effects(prepared: Prepared) -> list[Finding]:
+    """Pool the arms as one. If they differ, a real effect would pass for noise, so keep control alone."""
+    moved = []
+    if len(prepared.units) > 1:
+        use = trigger_use(prepared)
+        asked = [
+            method(name, setup, use, "pooled") for setup in set_up(prepared) for name in ("raw", "adjusted")
+        ]
+        fits = [summary.fit for summary in Summariser(prepared).summarise(asked)]
+        moved = [Estimate(fit, arm).score()[0] for fit in fits for arm in range(1, len(prepared.units))]
+    differ = any(abs(score) > normal_bound(CHECK_ALPHA) for score in moved) or _triggers_differ(prepared)
+    prepared.pool_arms(only_control=differ)
+    message = "The arms differ, so only control's units are split, repeated at random to make up the experiment's size."
+    return [Finding("real_effect_removed", "info", None, message)] if differ else []
+
+
+def _triggers_differ(prepared: Prepared) -> bool:
+    """As when only treatment logs the trigger."""
+    if not prepared.plan.firing or len(prepared.units) == 1:
+        return False
+    fired = prepared.engine.fetch(f"SELECT MAX(triggered) FROM {UNITS} GROUP BY __arm")
+    return len(set(fired)) > 1
+
+
+def fitted_methods(summariser: Summariser, setup: Setup, use: TriggerUse, names: list[str]) -> list[Summary]:
+    analysis = summariser.prepared.experiment.analysis
+    return summariser.summarise(methods_of(setup, use, analysis.model_copy(update={"methods": names})))
+
+
+def pairs_of(fitted: list[Summary], setup: Setup, use: TriggerUse, treated: Outcome) -> list[Pair]:
+    twins = (method(summary.method.name, setup, use, summary.method.theta, treated) for summary in fitted)
+    return [Pair(summary, twin.recipe, twin.untriggered) for summary, twin in zip(fitted, twins, strict=True)]
+
+
+def _metric(summariser: Summariser, setup: Setup, trial: Trial, lift: float | None) -> list[Calibration]:
+    prepared, use = summariser.prepared, trigger_use(summariser.prepared)
+    every = fitted_methods(summariser, setup, use, prepared.experiment.analysis.methods)
+    rows = {
+        s.method.name: Calibration(
+            metric=setup.name,
+            method=s.method.name,
+            headline=s.method.name == headline_of(setup),
+            unavailable=s.method.unavailable,
+        )
+        for s in every
+    }
+    if not every[0].finite:
+        return [replace(row, unavailable=effects.infinite(setup).message) for row in rows.values()]
+    fitted = [summary for summary in every if not summary.method.unavailable]
+    usable = [rows[summary.method.name] for summary in fitted]
+    define_buckets(fitted, trial.share, trial.seed)
+    null = _run(
+        f"A/A tests of {setup.name}", pairs_of(fitted, setup, use, setup.outcome), trial, lifted=False
+    )
+    for row, found in zip(usable, null, strict=True):
+        _error_rates(row, found, setup.spec.sign, trial.bound)
+    if lift is None:
+        [headline] = [found for row, found in zip(usable, null, strict=True) if row.headline]
+        lift = setup.spec.sign * min(
+            (trial.bound + POWER_SCORE) * _relative_noise(headline), 10.0 if setup.spec.sign > 0 else 0.9
+        )
+    treated = (
+        lifts.lifted(prepared, setup.outcome, lift, trial.seed)
+        if lift
+        else "The metric is 0 or does not vary."
+    )
+    if isinstance(treated, str):
+        return [replace(row, unavailable=row.unavailable or treated) for row in rows.values()]
+    moved = _run(f"Lifts of {setup.name}", pairs_of(fitted, setup, use, treated), trial, lifted=True)
+    for row, before, after in zip(usable, null, moved, strict=True):
+        _sensitivity(row, lift, trial.bound, before, after, (null[0], moved[0]))
+    return list(rows.values())
+
+
+Runs = dict[str, Array]
+
+
+def _run(doing: str, pairs: list[Pair], trial: Trial, *, lifted: bool) -> list[Runs]:
+    """What each split found, for each method."""
+    found: list[list[Runs]] = []
+    for batches in Splits(pairs).run(trial.splits, trial.share, trial.units, trial.seed):
+        progress.step(
+            f"{doing}: {sum(len(done[0]['effect']) for done in found):,} of {trial.splits:,} splits"
+        )
+        found.append([_observed(batch, trial.bound, lifted) for batch in batches])
+    return [
+        {name: np.concatenate([run[name] for run in runs]) for name in runs[0]}
+        for runs in zip(*found, strict=True)
+    ]
+
+
+def _observed(batch: Batch, bound: float, lifted: bool) -> Runs:
+    estimate = batch.estimate
+    found = {
+        "effect": estimate.effect,
+        "base": estimate.comparison.base.value,
+        "score": estimate.score(),
+        "welch": estimate.welch_score(),
+    }
+    if lifted:
+        found |= {"truth": batch.truth, "miss": estimate.misses(batch.truth, bound)}
+    return found
+
+
+def _rate(happened: Array) -> tuple[float, float]:
+    rate = float(happened.mean())
+    return rate, math.sqrt(rate * (1 - rate) / len(happened))
+
+
+def _noise(null: Runs) -> float:
+    effects = null["effect"][np.isfinite(null["effect"])]
+    return float(effects.std()) if len(effects) else 0.0
+
+
+def _mean(values: Array) -> float:
+    return float(values[np.isfinite(values)].mean()) if np.isfinite(values).any() else 0.0
+
+
+def _relative_noise(null: Runs) -> float:
+    return _noise(null) / (_mean(null["base"]) or math.inf)
+
+
+def _error_rates(row: Calibration, null: Runs, sign: int, bound: float) -> None:
+    row.false_wins, row.false_wins_error = _rate(sign * null["score"] > bound)
+    row.false_losses, row.false_losses_error = _rate(sign * null["score"] < -bound)
+    row.welch_false_wins, row.welch_false_losses = (
+        _rate(side * sign * null["welch"] > bound)[0] for side in (1, -1)
+    )
+    row.spread = _noise(null)
+    if len(scores := null["score"][np.isfinite(null["score"])]):
+        row.score_quantiles = np.quantile(scores, (np.arange(200) + 0.5) / 200).round(3).tolist()
+
+
+def _sensitivity(
+    row: Calibration, lift: float, bound: float, null: Runs, moved: Runs, raw: tuple[Runs, Runs]
+) -> None:
+    """Signal is the method's own estimand and noise its spread over A/A splits: a fitted error flatters an overfit."""
+    row.lift = lift
+    tested = moved["miss"][np.isfinite(moved["miss"])]
+    if not len(tested):
+        row.unavailable = "No split has the units or the variation for a test."
+        return
+    row.coverage, row.coverage_error = _rate(tested == 0)
+    row.too_low, row.too_high = _rate(tested < 0)[0], _rate(tested > 0)[0]
+    row.power, row.power_error = _rate(np.sign(lift) * moved["score"] > bound)
+    own, plain = _signal_to_noise(null, moved), _signal_to_noise(*raw)
+    if own and plain:
+        squares, raw_squares = (np.nan_to_num(runs["effect"] / _noise(runs)) ** 2 for runs in (null, raw[0]))
+        root = math.sqrt(len(squares))
+        row.detectable_lift = abs(lift) * (bound + POWER_SCORE) / own
+        row.detectable_lift_error = row.detectable_lift * float(squares.std()) / 2 / root
+        row.traffic_multiple = (own / plain) ** 2
+        row.traffic_multiple_error = row.traffic_multiple * float((squares - raw_squares).std()) / root
+
+
+def _signal_to_noise(null: Runs, moved: Runs) -> float:
+    """Each on the scale of its own control, since a lift shifts `typical`'s weights and with them its scale."""
+    noise = _relative_noise(null)
+    return (
+        abs(_mean(moved["truth"])) / _mean(moved["base"]) / noise if noise and _mean(moved["base"]) else 0.0
+    )

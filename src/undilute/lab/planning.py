@@ -1,0 +1,190 @@
+"""How many units and days a lift needs, by replaying history as an experiment that has no treatment."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from undilute import progress
+from undilute.analysis import audits, days, effects
+from undilute.analysis.methods import TriggerUse, headline_of, method
+from undilute.analysis.metrics import Setup, set_up
+from undilute.analysis.prepared import Prepared, prepare
+from undilute.analysis.stratify import with_platform_weights
+from undilute.analysis.summary import Summariser, Summary
+from undilute.engines.base import Engine
+from undilute.lab import lifts, replay
+from undilute.lab.calibration import pairs_of, remove_real_effects, trigger_use
+from undilute.lab.splits import Pair, Splits, define_buckets
+from undilute.records import Answer, Plan
+from undilute.spec.models import Experiment
+from undilute.sql.days import DayPlan
+from undilute.stats.distributions import normal_bound
+from undilute.stats.estimator import Fit
+from undilute.stats.inference import Estimate
+from undilute.stats.moments import Array, Moments, divide
+from undilute.stats.sequential import Bound
+
+_SPLITS = 1_000
+_FEWEST_UNITS = 20
+
+
+@dataclass(frozen=True)
+class Goal:
+    lift: float | None
+    power: float
+    bound: float  # the normal score that is significant at the planned size
+    share: float  # the smallest variant's, of it and control
+    compared: float  # those two arms' share of all the units
+
+    @property
+    def score(self) -> float:
+        """How many standard errors the effect must be."""
+        return self.bound + normal_bound(2 * (1 - self.power))
+
+
+def plan(
+    engine: Engine, experiment: Experiment, lift: float | None, duration: int | None, power: float
+) -> Answer:
+    experiment = with_platform_weights(engine, experiment)
+    goal, analysis = _goal(experiment, lift, power), experiment.analysis
+    answer = Answer(kind="plan", name=experiment.name)
+    answer.settings = {
+        "alpha": analysis.alpha,
+        "power": power,
+        "sequential": analysis.sequential,
+        "days": None,
+    }
+    replayed, tabled = replay.split_metrics(experiment)
+    if replayed:
+        _from_logs(replay.History(engine, replayed, duration), goal, answer)
+    if tabled:
+        prepared = prepare(engine, tabled, compared=False)
+        answer.findings += audits.audit(prepared) + remove_real_effects(prepared)
+        answer.plan += [row for row, _ in _sizes(prepared, goal)]
+
+    for row in answer.plan:
+        if row.headline and row.metric == experiment.primary:
+            answer.settings["planned_units"] = row.units_by_then or row.units
+    return answer
+
+
+def _goal(experiment: Experiment, lift: float | None, power: float) -> Goal:
+    """With several variants, Holm's correction holds the first winner to α over their number."""
+    analysis, spec = experiment.analysis, experiment.assignments
+    variants = len(spec.split) - 1 if spec and spec.split else 1
+    bound = Bound(analysis.alpha / variants, 1 if analysis.sequential else None).score(np.ones(1))[0]
+    control, variant = experiment.planned_shares
+    return Goal(lift, power, float(bound), variant / (variant + control), variant + control)
+
+
+def _from_logs(history: replay.History, goal: Goal, answer: Answer) -> None:
+    prepared = history.prepare(history.duration)
+    answer.findings += history.findings + audits.audit(prepared)
+    answer.settings |= {"days": history.duration, "replayed_days": history.days}
+    answer.units = {f"in {history.duration} days of history": int(prepared.units.sum())}
+    sizes = _sizes(prepared, goal)
+    answer.plan += [row for row, _ in sizes]
+    if goal.lift is None:
+        return
+    progress.step("Replaying history day by day")
+    prepared = prepared if history.duration == history.days else history.prepare(history.days)
+    day_plan = days.plan_days(prepared)
+    assert day_plan is not None
+    for stage in day_plan.stages():
+        prepared.engine.define(stage)
+    setups, use = {setup.name: setup for setup in set_up(prepared)}, trigger_use(prepared)
+    rows = [(row, excess) for row, excess in sizes if row.units]
+    asked = [method(row.method, setups[row.metric], use, "pooled") for row, _ in rows]
+    for (row, excess), summary in zip(
+        rows, Summariser(prepared).summarise(asked, days.by_day(day_plan)), strict=True
+    ):
+        _days(row, summary, goal, excess, day_plan)
+
+
+def _noise(summary: Summary, goal: Goal, units: Array) -> Array:
+    """The standard error of the lift in an A/A test of this many units, for each view of the summary."""
+    views = summary.grouping.views(summary.cells.keys[:, 2:])
+    own, untriggered = summary.moments_of(views)
+    scale = divide(units * goal.compared, own.count.sum((1, 2)))[:, None] * [1 - goal.share, goal.share]
+
+    def both_arms(moments: Moments) -> Moments:
+        parts = moments.count, moments.total, moments.products
+        return Moments(*(part * scale.reshape(scale.shape + (1,) * (part.ndim - 2)) for part in parts))
+
+    estimate = Estimate(Fit(both_arms(own), summary.design, untriggered and both_arms(untriggered)), 1)
+    return divide(estimate.se, estimate.comparison.base.value, np.nan)
+
+
+def _sizes(prepared: Prepared, goal: Goal) -> list[tuple[Plan, float]]:
+    """Each row, with its units over what the A/A noise alone would ask for."""
+    summariser, use, found = Summariser(prepared), trigger_use(prepared), []
+    for setup in set_up(prepared):
+        progress.step(f"Sizing {setup.name}")
+        fitted = summariser.summarise(
+            [method(name, setup, use, "pooled") for name in ("raw", headline_of(setup))]
+        )
+        found += [_size(setup, use, summary, goal) for summary in fitted]
+    return found
+
+
+def _size(setup: Setup, use: TriggerUse, summary: Summary, goal: Goal) -> tuple[Plan, float]:
+    prepared, name = summary.source.prepared, summary.method.name
+    have = float(prepared.units.sum())
+    row = Plan(metric=setup.name, method=name, headline=name != "raw")
+    usual = goal.score * _noise(summary, goal, np.array([have]))[0]
+    if not (summary.finite and math.isfinite(usual)):
+        return replace(
+            row,
+            unavailable="The metric is 0 or does not vary."
+            if summary.finite
+            else effects.infinite(setup).message,
+        ), 1.0
+    row.lift = goal.lift and (goal.lift if goal.lift < 0 else setup.spec.sign * goal.lift)
+    define_buckets([summary], goal.share, 0)
+
+    def excess(lift: float) -> float | str:
+        treated = lifts.lifted(prepared, setup.outcome, lift, 0)
+        if isinstance(treated, str):
+            return treated
+        return _excess(pairs_of([summary], setup, use, treated), goal, have * (usual / lift) ** 2, lift)
+
+    at_usual = excess(setup.spec.sign * usual)
+    row.detectable_lift = usual * (1.0 if isinstance(at_usual, str) else math.sqrt(at_usual))
+    if row.lift is None:
+        return row, 1.0
+    factor = excess(row.lift)
+    if isinstance(factor, str):
+        return replace(row, unavailable=factor), 1.0
+    row.units = math.ceil(have * (usual / row.lift) ** 2 * factor)
+    return row, factor
+
+
+def _excess(pairs: list[Pair], goal: Goal, units: float, lift: float) -> float:
+    """A lift widens treatment's spread, a cap shrinks the signal and whales bend the test, so try the size out."""
+    splits, factor = Splits(pairs), 1.0
+    for _ in range(3):
+        size = max(units * factor * goal.compared, _FEWEST_UNITS)
+        scores = np.sign(lift) * splits.scores(_SPLITS, goal.share, size)
+        # The score that is passed with the wanted power, smoothed over its neighbouring quantiles.
+        reached = np.quantile(scores, (1 - goal.power) * np.linspace(0.5, 1.5, 11)).mean()
+        change = (goal.score / max(reached + goal.score - goal.bound, goal.score / 3)) ** 2
+        factor = size / goal.compared / units * change
+        if abs(change - 1) < 0.15:
+            break
+    return float(factor)
+
+
+def _days(row: Plan, summary: Summary, goal: Goal, excess: float, plan: DayPlan) -> None:
+    """Distinct units grow more slowly than days, so read them off the replay rather than extrapolate."""
+    units = summary.fit.units
+    detectable = goal.score * _noise(summary, goal, units) * math.sqrt(excess)
+    enough = np.flatnonzero(
+        (detectable <= abs(row.lift or 0)) & (summary.fit.evidence.sum((1, 2)) >= _FEWEST_UNITS)
+    )
+    if len(enough):
+        row.days, row.units_by_then = int(enough[0]) + 1, int(units[enough[0]])
+    else:
+        row.unavailable = (
+            f"The days needed lie beyond the {plan.days} days of history, which bring {units[-1]:,.0f} units."
+        )

@@ -1,0 +1,127 @@
+"""History as an experiment: each unit enters at its first event in the last stretch of the logs."""
+
+from datetime import timedelta
+
+from undilute.analysis import clocks
+from undilute.analysis.binding import Bound, bind_events
+from undilute.analysis.prepared import Prepared, prepare
+from undilute.engines.base import Engine
+from undilute.errors import UndiluteError
+from undilute.records import Finding
+from undilute.spec import values
+from undilute.spec.models import Analysis, Assignments, Experiment, Metric, Window
+from undilute.spec.values import DAY
+from undilute.sql.logs import Clock, Log
+from undilute.sql.table import Table, select
+
+_USUAL_REPLAY = 90  # days
+
+
+def split_metrics(experiment: Experiment) -> tuple[Experiment | None, Experiment | None]:
+    """The metrics that can be replayed from timed events, and those that need a table of past units."""
+    timed = {name for name, source in experiment.events.items() if source.time}
+    trigger_is_timed = experiment.trigger is None or experiment.trigger.events in timed
+    replayed = {name: m for name, m in experiment.metrics.items() if m.events in timed and trigger_is_timed}
+    tabled = {name: m for name, m in experiment.metrics.items() if name not in replayed}
+    first, second = (
+        experiment.changed(metrics=some, analysis=Analysis()) if some else None for some in (replayed, tabled)
+    )
+    return first, second
+
+
+class History:
+    def __init__(self, engine: Engine, experiment: Experiment, duration: int | None) -> None:
+        self.engine, self.findings, self.window = engine, list[Finding](), experiment.window
+        self.experiment = experiment.changed(
+            events={name: source for name, source in experiment.events.items() if source.time},
+            metrics={
+                name: self._without_columns(name, metric) for name, metric in experiment.metrics.items()
+            },
+        )
+        self.logs = bind_events(engine, self.experiment)
+        self._choose_days(duration or self._window_days())
+
+    def _without_columns(self, name: str, metric: Metric) -> Metric:
+        by_column = metric.strata is not None and metric.strata.by != "history"
+        if metric.covariates or by_column:
+            message = "Covariates and strata from the assignments do not exist yet, so the plan does without them and errs long."
+            self.findings.append(Finding("planned_without_columns", "info", name, message))
+        return metric.model_copy(update={"covariates": [], "strata": None if by_column else metric.strata})
+
+    def _window_days(self) -> int | None:
+        start, end, zone = self.window.start, self.window.end, self.window.timezone
+        return (
+            max(round((values.instant(end, zone) - values.instant(start, zone)) / DAY), 1)
+            if start and end
+            else None
+        )
+
+    def _choose_days(self, duration: int | None) -> None:
+        """Replay what precedes the window, keeping at most half of it for covariates to look back on."""
+        zone = self.window.timezone
+        ends = [
+            clocks.extreme(self.engine, log.table, log.clock, end)
+            for log in self.logs
+            if log.clock
+            for end in ("MIN", "MAX")
+        ]
+        if None in ends:
+            raise UndiluteError(
+                "events: a source has no row with a time, so there is no history to plan from."
+            )
+        first = values.local(min(time or 0 for time in ends[::2]), zone).date()
+        stop = values.local(max(time or 0 for time in ends[1::2]), zone).date() + timedelta(days=1)
+        if self.window.start and first < (
+            start := values.local(values.instant(self.window.start, zone), zone).date()
+        ):
+            stop = min(stop, start)
+        logged = (stop - first).days
+        wanted = values.duration(self.window.history) // DAY if self.window.history else 0
+        self.days = min(logged - min(wanted, logged // 2), max(duration or 0, _USUAL_REPLAY))
+        self.duration = min(duration or self.days, self.days)
+        self.start = stop - timedelta(days=self.days)
+        if duration and duration > self.days:
+            message = f"History can replay only {self.days} of the {duration} days asked for, so the figures are for {self.days}. Export more of it."
+            self.findings.append(Finding("short_history", "warning", None, message))
+
+    def prepare(self, days: int) -> Prepared:
+        zone = self.window.timezone
+        window = Window(
+            start=self.start,
+            end=self.start + timedelta(days=days),
+            history=self.window.history,
+            follow=self.window.follow,
+            timezone=zone,
+        )
+        experiment = self.experiment.changed(
+            window=window, assignments=Assignments(table="history", unit="unit")
+        )
+        measured = [log for log in self.logs if log.measures or log.fired]
+        return prepare(self.engine, experiment, compared=False, bound=Bound(self._entries(window), measured))
+
+    def _entries(self, window: Window) -> Log:
+        dialect, start = self.engine.dialect, values.instant(self.start, window.timezone)
+        seen = [
+            select(
+                {"unit": log.unit or "", "entered": log.clock.start(dialect)},
+                f"{log.table.sql} AS source",
+                f"WHERE {log.clock.start(dialect)} >= {start} AND {log.unit} IS NOT NULL",
+            )
+            for log in self.logs
+            if log.clock
+        ]
+        union = "\nUNION ALL\n".join(seen)
+        table = Table(
+            f"(SELECT unit, MIN(entered) AS entered FROM ({union}) AS seen GROUP BY unit)",
+            "history",
+            {"unit": "other", "entered": "integer"},
+        )
+        clock = Clock("entered", "integer", window.timezone)
+        return Log(
+            "assignments",
+            "_entries",
+            table,
+            unit="unit",
+            clock=clock,
+            extra={"__variant": dialect.literal("everyone")},
+        )

@@ -1,0 +1,160 @@
+"""Many random splits of the same units, through the product's own estimator.
+
+Units are hashed into buckets in the engine, and a split assigns buckets, so a thousand splits are one
+matrix product. The largest units get a bucket each, which lets the tail-aware test see them.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from undilute.analysis.cells import FIRST_GROUP, STRATUM, Cells, Slots, pool
+from undilute.analysis.summary import Summary
+from undilute.lab.lifts import unit_draw
+from undilute.sql import summaries
+from undilute.sql.recipes import Recipe
+from undilute.sql.summaries import COUNT, Layout
+from undilute.sql.table import Stage, nested, select
+from undilute.sql.units import UNITS
+from undilute.stats.estimator import Fit
+from undilute.stats.inference import Estimate, Tails
+from undilute.stats.moments import DENOMINATOR, NUMERATOR, Array, Moments, divide
+from undilute.stats.residuals import Extremes, units_needed
+
+BUCKETS = 4096
+_CELLS_AT_ONCE = 4_000_000  # splits × cells
+
+
+@dataclass(frozen=True)
+class Pair:
+    """A method under control, and the same method's columns under treatment."""
+
+    summary: Summary
+    treated: Recipe
+    treated_untriggered: Recipe | None = None
+
+
+@dataclass(frozen=True)
+class Batch:
+    estimate: Estimate
+    truth: Array  # the method's own estimand on each split's units, under that split's weights
+
+
+def define_buckets(fitted: list[Summary], share: float, seed: int) -> None:
+    prepared = fitted[0].source.prepared
+    engine, draw = prepared.engine, unit_draw(prepared, seed)
+    source, bucket = UNITS, draw
+    if prepared.units.sum() > BUCKETS:
+        largest = dict.fromkeys(_largest(summary, draw, units_needed(share)) for summary in fitted)
+        engine.define(Stage("_largest", "\nUNION\n".join(largest), kept=True))
+        source += f" LEFT JOIN _largest ON {draw} = __large"
+        bucket = f"COALESCE(__large + {BUCKETS}, {draw} % {BUCKETS})"
+    engine.define(Stage("_buckets", select({f"{UNITS}.*": f"{UNITS}.*", "__bucket": bucket}, source)))
+
+
+def _largest(summary: Summary, draw: str, most: int) -> str:
+    dialect, columns = summary.source.dialect, summary.slots.columns
+    names = summaries.column_names(columns)
+    named = {name: dialect.as_double(column.sql) for name, column in zip(names, columns, strict=True)}
+    named |= {"__large": draw, "k1": summary.method.strata.sql if summary.method.strata else "0"}
+    size = summary.size(names, "k1", weighted=True)
+    ranked = f"SELECT __large FROM {nested(select(named, UNITS), 'unit_columns')} ORDER BY {size} DESC, __large LIMIT {most}"
+    return f"SELECT __large FROM {nested(ranked, 'ranked')}"
+
+
+class Splits:
+    """The bucket sums of one metric's methods."""
+
+    def __init__(self, pairs: list[Pair]) -> None:
+        prepared, layout = pairs[0].summary.source.prepared, Layout()
+        self.pairs = pairs
+        self.slots = [self._slots(pair, layout) for pair in pairs]
+        strata = next((pair.summary.method.strata.sql for pair in pairs if pair.summary.method.strata), "0")
+        self.cells = Cells.fetch(
+            prepared.engine, layout, "_buckets", ("0", strata, "__bucket"), "sums for each bucket"
+        )
+        np.nan_to_num(self.cells.sums, copy=False, posinf=0.0, neginf=0.0)
+        buckets, self.bucket_of = np.unique(self.cells.keys[:, FIRST_GROUP], return_inverse=True)
+        self.buckets, self.units = len(buckets), self.cells.sums[:, COUNT].sum()
+        own_bucket = self.cells.keys[:, FIRST_GROUP] >= BUCKETS
+        self.alone = np.flatnonzero(own_bucket & (self.cells.sums[:, COUNT] == 1))
+
+    @staticmethod
+    def _slots(pair: Pair, layout: Layout) -> list[tuple[Slots, Slots]]:
+        """Control's and treatment's slots, for the method and then for what `typical` takes its weights from."""
+        both = [(pair.summary.slots, pair.summary.method.recipe, pair.treated)]
+        if pair.summary.untriggered and pair.summary.method.untriggered and pair.treated_untriggered:
+            both.append((pair.summary.untriggered, pair.summary.method.untriggered, pair.treated_untriggered))
+        return [
+            (Slots.of(one, layout, own.shifts), Slots.of(other, layout, own.shifts))
+            for own, one, other in both
+        ]
+
+    def run(self, splits: int, share: float, units: float, seed: int) -> Iterator[list[Batch]]:
+        """For each run of splits, a batch per method. Units are repeated or left out at random to number `units`."""
+        rng = np.random.default_rng(seed)
+        at_once = max(_CELLS_AT_ONCE // len(self.bucket_of), 10)
+        for done in range(0, splits, at_once):
+            shape = min(at_once, splits - done), self.buckets
+            if units == self.units:
+                treated = (rng.random(shape) < share).astype(float)
+                copies = np.ones(shape)
+            else:
+                drawn = np.floor(units / self.units + rng.random(shape))
+                copies, treated = drawn, rng.binomial(drawn.astype(int), share).astype(float)
+            weights = (copies - treated)[:, self.bucket_of], treated[:, self.bucket_of]
+            yield [
+                self._batch(pair, slots, weights, share)
+                for pair, slots in zip(self.pairs, self.slots, strict=True)
+            ]
+
+    def scores(self, splits: int, share: float, units: float) -> Array:
+        """The first method's test scores. A split without a test scores 0."""
+        return np.nan_to_num(
+            np.concatenate([batches[0].estimate.score() for batches in self.run(splits, share, units, 0)])
+        )
+
+    def _moments(self, summary: Summary, slots: tuple[Slots, Slots], weights: tuple[Array, Array]) -> Moments:
+        cells = self.cells if summary.method.strata else replace(self.cells, keys=self.cells.keys * 0)
+        arms = [
+            pool(cells, own, weight, cells.keys[:, 0], (1, summary.strata))
+            for own, weight in zip(slots, weights, strict=True)
+        ]
+        return Moments(
+            *(
+                np.concatenate([getattr(arm, part) for arm in arms], 1)
+                for part in ("count", "total", "products")
+            )
+        )
+
+    def _batch(
+        self, pair: Pair, slots: list[tuple[Slots, Slots]], weights: tuple[Array, Array], share: float
+    ) -> Batch:
+        summary = pair.summary
+        own, *untriggered = (self._moments(summary, one, weights) for one in slots)
+        fit = Fit(own, summary.design, *untriggered)
+        columns = np.stack([self.cells.sums[self.alone][:, one.totals] for one in slots[0]])
+        strata = self.cells.keys[self.alone, STRATUM] * bool(summary.method.strata)
+
+        def extremes(split: int) -> Extremes:
+            copies = np.minimum(
+                [weight[split, self.alone] for weight in weights], units_needed(share)
+            ).astype(int)
+            arms, places = np.divmod(np.repeat(np.arange(copies.size), copies.ravel()), len(self.alone) or 1)
+            return Extremes(columns[arms, places], arms, strata[places])
+
+        reach = np.maximum(summary.reach, np.abs(columns[..., :2]).max((0, 1), initial=0))
+        estimate = Estimate(fit, 1, Tails((reach[0], reach[1]), np.array([1 - share, share]), extremes))
+        return Batch(
+            estimate,
+            self._truth(summary, slots[0], weights[0] + weights[1], fit) * estimate.comparison.stretch,
+        )
+
+    def _truth(self, summary: Summary, slots: tuple[Slots, Slots], copies: Array, fit: Fit) -> Array:
+        strata = fit.slots[:, self.cells.keys[:, STRATUM]] if summary.method.strata else np.zeros((1, 1), int)
+        loadings = copies * np.take_along_axis(divide(fit.loadings, fit.everyone.count), strata, 1)
+        control, treated = (loadings @ self.cells.sums[:, one.totals[: DENOMINATOR + 1]] for one in slots)
+        return divide(treated[:, NUMERATOR], treated[:, DENOMINATOR]) - divide(
+            control[:, NUMERATOR], control[:, DENOMINATOR]
+        )

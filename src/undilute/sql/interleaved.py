@@ -1,0 +1,145 @@
+"""From an interleaving log and its outcomes to one row of scores per unit."""
+
+from dataclasses import dataclass
+
+from undilute.sql.outcome import share
+from undilute.sql.table import Stage, flag, nested, same, select, when
+
+LOGGED, OUTCOMES = "_logged", "_outcomes"
+ITEMS, REQUESTS, CREDITED, SCORES = "_items", "_requests", "_credited", "_scores"
+_CERTAIN = "(__p <= 0 OR __p >= 1)"
+
+
+def offers(ranker: int) -> str:
+    return f"(__rankers & {1 << ranker}) > 0"
+
+
+def _side(ranker: int) -> str:
+    """+1 for an item that only this ranker offers, -1 for one that only control does, 0 if both or neither."""
+    return f"({flag(offers(ranker))} - {flag(offers(0))})"
+
+
+@dataclass(frozen=True)
+class InterleavedPlan:
+    """`_logged` has __unit, __request, __item, __bit, __shown, __p, __team, __guess and __start."""
+
+    rankers: int
+    timed: bool  # both the log and the outcomes have times
+    drafted: bool
+    predicted: bool
+
+    def items(self) -> Stage:
+        """One row per request and item, with the rankers that offered it as a bit mask."""
+        columns = same("__unit", "__request", "__item") | {"__rankers": "BIT_OR(__bit)"}
+        columns |= {name: f"MAX({name})" for name in ("__shown", "__p", "__team", "__guess")}
+        return Stage(
+            ITEMS,
+            select(columns | {"__start": "MIN(__start)"}, LOGGED, "GROUP BY __unit, __request, __item"),
+            kept=True,
+        )
+
+    def requests(self) -> Stage:
+        """`blind` requests hold an unshared item that was certain to be shown or hidden, and so tell nothing of it."""
+        columns = {
+            "__whose": "__unit",
+            "__which": "__request",
+            "__served": "SUM(__shown)",
+            "__expected": "SUM(__p)",
+            "__when": "MIN(__start)",
+        }
+        for ranker in range(self.rankers):
+            columns[f"__blind{ranker}"] = f"MAX({flag(f'{_CERTAIN} AND {_side(ranker)} <> 0')})"
+            columns[f"__sure{ranker}"] = f"MAX({flag(f'{_CERTAIN} AND {offers(ranker)}')})"
+        return Stage(REQUESTS, select(columns, ITEMS, "GROUP BY __unit, __request"), kept=True)
+
+    def credited(self, *, repeated: bool) -> Stage:
+        """Each unit's distinct items, as the earliest request that listed them drew them."""
+        joined = f"{ITEMS} JOIN {REQUESTS} ON __unit = __whose AND __request = __which"
+        if not repeated:
+            return Stage(CREDITED, select({"*": "*", "__redrawn": "0", "__matters": "0"}, joined))
+        item = "OVER (PARTITION BY __unit, __item)"
+        varies = {name: f"MIN({name}) {item} <> MAX({name}) {item}" for name in ("__shown", "__rankers")}
+        columns = {
+            "*": "*",
+            "__place": "row_number() OVER (PARTITION BY __unit, __item ORDER BY __when NULLS LAST, __request)",
+            # An item that passes from one ranker to another is credited to the first alone, which is as wrong.
+            "__redrawn": flag(" OR ".join(varies.values())),
+            "__matters": flag(f"MIN(__rankers) {item} < {(1 << self.rankers) - 1}"),
+        }
+        return Stage(
+            CREDITED,
+            f"SELECT * FROM {nested(select(columns, joined), 'placed')} WHERE __place = 1",
+            kept=True,
+        )
+
+    def gains(self) -> Stage:
+        """Each listed item's outcome. Where there are times, only what followed its first listing counts."""
+        columns = {"__buyer": "__buyer", "__bought": "__bought", "__y": "SUM(__value)"}
+        source = OUTCOMES
+        if self.timed:
+            source += f" JOIN {CREDITED} ON __buyer = __unit AND __bought = __item AND (__at >= __when OR __when IS NULL)"
+        return Stage("_gains", select(columns, source, "GROUP BY __buyer, __bought"))
+
+    def scores(self) -> Stage:
+        weight = f"CASE WHEN {_CERTAIN} THEN 0 WHEN __shown = 1 THEN 1 / __p ELSE -1 / (1 - __p) END"
+        items = select(
+            {
+                f"{CREDITED}.*": f"{CREDITED}.*",
+                "__outcome": "COALESCE(__y, 0)",
+                "__matched": flag("__buyer IS NOT NULL"),
+                "__weight": share(weight, "__served"),
+            },
+            f"{CREDITED} LEFT JOIN _gains ON __unit = __buyer AND __item = __bought",
+        )
+        harm = "__redrawn * __matters"
+        columns = {
+            "__unit": "__unit",
+            "items": "COUNT(*)",
+            "matched": "SUM(__matched)",
+            "redrawn": "SUM(__redrawn)",
+            "harmed": f"SUM({harm})",
+        }
+        columns |= {"gained": "SUM(ABS(__outcome))", "harmed_gain": f"SUM({harm} * ABS(__outcome))"}
+        for ranker in range(self.rankers):
+            columns |= self._of_ranker(ranker)
+        return Stage(SCORES, select(columns, nested(items, "weighted"), "GROUP BY __unit"), kept=True)
+
+    def _of_ranker(self, ranker: int) -> dict[str, str]:
+        mine, told = offers(ranker), f"__blind{ranker} = 0"
+        sums = {
+            "listed": when(mine, "1", "0"),
+            "shown": when(mine, "__shown", "0"),
+            "gain": when(mine, "__outcome", "0"),
+            "shown_gain": when(mine, "__shown * __outcome", "0"),
+        }
+        if self.drafted:
+            return {f"{name}{ranker}": f"SUM({sql})" for name, sql in sums.items()} | {
+                f"credit{ranker}": f"SUM({when(f'__team = {ranker}', '__outcome', '0')})"
+            }
+        sums["size"] = when(mine, share("1e0", "__served"), "0")
+        sums["credit"] = when(f"{mine} AND __shown = 1", share("__outcome", "__p"), "0")
+        sums["doubt"] = f"__sure{ranker}"
+        for name, value in {"ips": "__outcome", **({"guess": "__guess"} if self.predicted else {})}.items():
+            sums[f"own_{name}"] = when(mine, f"__weight * {value}", "0")
+            if ranker:
+                sums[name] = when(told, f"{_side(ranker)} * __weight * {value}", "0")
+        if ranker:
+            sums |= {"told": flag(told), "differs": f"ABS({_side(ranker)})"}
+        return {f"{name}{ranker}": f"SUM({sql})" for name, sql in sums.items()}
+
+
+def rct(ranker: int) -> tuple[str, str]:
+    """The mean outcome of a ranker's shown items minus that of its unshown ones, and whether there are both."""
+    shown = share(f"shown_gain{ranker}", f"shown{ranker}")
+    unshown = share(f"(gain{ranker} - shown_gain{ranker})", f"(listed{ranker} - shown{ranker})")
+    return f"size{ranker} * ({shown} - {unshown})", f"(shown{ranker} > 0 AND shown{ranker} < listed{ranker})"
+
+
+def doubly_robust(score: str, guess: str, cross: str, squares: str) -> str:
+    """The score less β times the prediction's own score, which has mean 0.
+
+    β is fitted on every other unit, from Σ score·guess and Σ guess², so the result is exactly unbiased.
+    """
+    others = f"({squares} - {guess} * {guess})"
+    beta = when(f"{others} > 1e-9 * {squares}", f"({cross} - {score} * {guess}) / {others}", "0")
+    return f"({score} - {beta} * {guess})"
