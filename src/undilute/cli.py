@@ -291,7 +291,7 @@ def init(files: tuple[str, ...], path: Path, as_json: bool) -> None:
 @as_json
 def study(plot: str | None, as_json: bool, **options: Any) -> None:
     """Simulate A/B tests against interleaving, as in Sato's paper."""
-    from undilute.lab.study import study
+    from undilute.lab.sato.run import study
 
     found = study(**options)
     if plot:

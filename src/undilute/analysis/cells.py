@@ -99,4 +99,4 @@ def precision_slots(recipe: Recipe, layout: Layout) -> Array:
 def shifts_needed(sums: Array) -> Array:
     squares, cross, presence = sums.T
     level = cross / np.where(presence > 0, presence, 1.0)
-    return np.where((squares - level * cross) * _TOLERATED_LOSS < squares, level, 0.0)
+    return np.asarray(np.where((squares - level * cross) * _TOLERATED_LOSS < squares, level, 0.0))

@@ -1,6 +1,7 @@
 """Comparisons that should show no difference between the arms."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from undilute.analysis.metrics import Setup
 from undilute.analysis.numbers import numbers
@@ -36,7 +37,11 @@ def answer(question: Question, summary: Summary, alpha: float) -> list[Check]:
             continue
         [found] = numbers(summary.estimate(arm), Bound(alpha), 0)
         passed = found["p"] is None or found["p"] >= CHECK_ALPHA
-        about = {"code": question.code, "metric": question.metric, "compares": question.compares}
+        about: dict[str, Any] = {
+            "code": question.code,
+            "metric": question.metric,
+            "compares": question.compares,
+        }
         checks.append(Check(**about, variant=labels[arm], passed=passed, **found))
     return checks
 

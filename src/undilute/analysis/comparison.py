@@ -47,25 +47,20 @@ def compare(engine: Engine, log: Source, outcomes: Source, question: Question) -
     scored = score(engine, log, outcomes, question.outcome, question.control, question.prediction)
     arms = range(1, len(scored.rankers))
     asked = {(method, arm): recipe(engine, scored, method, arm) for arm in arms for method in ESTIMANDS}
-    own = {
-        (name, arm): _own_recipes(arm)[name]
-        for arm in range(len(scored.rankers))
-        for name in ("shown", "ips")[: 2 - scored.plan.drafted]
-    }
-    fits = _fits(engine, [one for one in (*asked.values(), *own.values()) if isinstance(one, Recipe)])
+    own = [_own_recipes(arm, drafted=scored.plan.drafted) for arm in range(len(scored.rankers))]
+    wanted = [one for one in asked.values() if isinstance(one, Recipe)]
+    fits = _fits(engine, wanted + [one for recipes in own for one in recipes])
     headline = "preference" if scored.plan.drafted else "doubly_robust" if question.prediction else "ips"
     answer = Answer(kind="comparison", control=scored.rankers[0], findings=scored.findings)
     for (method, arm), found in asked.items():
         fields = {"unavailable": found} if isinstance(found, str) else _numbers(fits[found], question.alpha)
-        about = {"metric": question.outcome, "variant": scored.rankers[arm], "method": method}
+        about: dict[str, Any] = {"metric": question.outcome, "variant": scored.rankers[arm], "method": method}
         answer.effects.append(
             Effect(**about, headline=method == headline, estimand=ESTIMANDS[method], **fields)
         )
-    for arm, name in enumerate(scored.rankers):
-        answer.rankers.append(
-            _ranker(name, fits[own["shown", arm]], fits.get(own.get(("ips", arm))), question.alpha)
-        )  # type: ignore[arg-type]
-    answer.units = dict.fromkeys(scored.rankers, int(fits[own["shown", 0]].units[0]))
+    for name, recipes in zip(scored.rankers, own, strict=True):
+        answer.rankers.append(_ranker(name, question.alpha, *(fits[one] for one in recipes)))
+    answer.units = dict.fromkeys(scored.rankers, int(fits[own[0][0]].units[0]))
     answer.settings = {"alpha": question.alpha, "primary": question.outcome, "designs": scored.designs}
     answer.settings["lower_is_better"] = [question.outcome] * (question.better == "lower")
     _conclude(answer, question, scored)
@@ -126,11 +121,10 @@ def _robust(engine: Engine, column: str) -> str:
     return interleaved.doubly_robust(ips, guess, number(sums[0]), number(sums[1]))
 
 
-def _own_recipes(arm: int) -> dict[str, Recipe]:
-    return {
-        "ips": _mean(f"own_ips{arm}", f"doubt{arm} = 0"),
-        "shown": Recipe((Column(f"shown_gain{arm}"), Column(f"shown{arm}"))),
-    }
+def _own_recipes(arm: int, *, drafted: bool) -> list[Recipe]:
+    """A ranker's outcome when shown and, where the design has one, its own causal effect."""
+    shown = Recipe((Column(f"shown_gain{arm}"), Column(f"shown{arm}")))
+    return [shown] if drafted else [shown, _mean(f"own_ips{arm}", f"doubt{arm} = 0")]
 
 
 def _fits(engine: Engine, recipes: list[Recipe]) -> dict[Recipe, Fit]:
@@ -175,7 +169,7 @@ def _numbers(fit: Fit, alpha: float) -> dict[str, Any]:
     }
 
 
-def _ranker(name: str, shown: Fit, own: Fit | None, alpha: float) -> Ranker:
+def _ranker(name: str, alpha: float, shown: Fit, own: Fit | None = None) -> Ranker:
     found = _numbers(own, alpha) if own else {}
     return Ranker(
         name,

@@ -1,6 +1,7 @@
 """The result's rows: every method of every metric, for every variant and view."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from undilute.analysis.methods import OTHER_QUESTIONS, headline_of
 from undilute.analysis.metrics import Setup
@@ -44,7 +45,12 @@ def rows_of(
             if summary is summaries[0]:
                 raw = found
             for segment, fields, plain in zip(segments, found, raw, strict=True):
-                about = {"metric": setup.name, "variant": variant, "segment": segment, "method": method.name}
+                about: dict[str, Any] = {
+                    "metric": setup.name,
+                    "variant": variant,
+                    "segment": segment,
+                    "method": method.name,
+                }
                 effect = Effect(
                     **about, headline=method.name == headline_of(setup), estimand=method.estimand, **fields
                 )

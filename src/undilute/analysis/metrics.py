@@ -108,7 +108,7 @@ def _stratified(prepared: Prepared, name: str, metric: Metric) -> Stratified | N
                 f"{spec.population} has {listed:,.0f} rows, fewer than the experiment has units. It must list every "
                 "unit of the platform; give counts or shares as `weights` instead."
             )
-    return by and stratify(prepared.engine, by, spec)
+    return stratify(prepared.engine, by, spec) if by else None
 
 
 def _capping(prepared: Prepared, metric: Metric, outcome: Outcome) -> Capping | None:

@@ -143,7 +143,9 @@ def with_platform_weights(engine: Engine, experiment: Experiment) -> Experiment:
 def _counted(engine: Engine, experiment: Experiment, name: str, spec: models.Strata) -> models.Strata:
     by = _platform(engine, experiment, name, spec)
     found = stratify(engine, by, spec)
-    counts = dict(engine.fetch(f"SELECT {found.strata.sql}, COUNT(*) FROM {by.table} GROUP BY 1"))
+    counts: dict[int, int] = dict(
+        engine.fetch(f"SELECT {found.strata.sql}, COUNT(*) FROM {by.table} GROUP BY 1")
+    )
     weights = [float(counts.get(place, 0)) for place in range(len(found.strata.names))]
     return found.spec.model_copy(update={"weights": found.spelled(weights)})
 

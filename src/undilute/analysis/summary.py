@@ -104,9 +104,8 @@ class Summary:
     def moments_of(self, views: Array) -> tuple[Moments, Moments | None]:
         """The method's own moments, and those that `typical` takes its weights from."""
         where = views, self.cells.keys[:, ARM], (len(self.source.prepared.units), self.strata)
-        return pool(self.cells, self.slots, *where), self.untriggered and pool(
-            self.cells, self.untriggered, *where
-        )
+        untriggered = pool(self.cells, self.untriggered, *where) if self.untriggered else None
+        return pool(self.cells, self.slots, *where), untriggered
 
     def fit_of(self, views: Array) -> Fit:
         own, untriggered = self.moments_of(views)

@@ -51,7 +51,7 @@ def read(engine: Engine, log: Log, period: Period, spec: Assignments, *, compare
     control = _control(spec, shown) if len(shown) > 1 else next(iter(shown))
     keys = [control, *sorted(key for key in shown if key != control)]
     rows = np.array([sum(by_key[key].values()) for key in keys])
-    findings = _findings(sum(row[1] for row in counts) - rows.sum(), by_key)
+    findings = _findings(sum(row[1] for row in counts) - int(rows.sum()), by_key)
     planned = _planned(spec, shown, keys) if len(keys) > 1 else np.ones(1)
     return Variants(
         [shown[key] for key in keys], [list(by_key[key]) for key in keys], rows, planned, findings

@@ -116,7 +116,7 @@ def _table(setup: Setup, summary: Summary, headline: Summary, bound: Bound) -> l
         variances = fit.cell_covariance(effect, effect)[0].sum(0)
         for slot, name in _groups(setup, fit).items():
             [found] = numbers(summary.estimate(arm, _only(fit, [slot])), bound, prepared.units.sum())
-            shares = {
+            shares: dict[str, Any] = {
                 "share_of_units": float(fit.shares[0, slot]),
                 "share_of_total": finite(divide(totals[slot], totals.sum(), np.nan)),
                 "share_of_variance": finite(divide(variances[slot], variances.sum(), np.nan)),

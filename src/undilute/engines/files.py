@@ -147,9 +147,9 @@ def _csv(engine: Engine, path: str, source: Source, expected: list[str]) -> tupl
     dialect = (
         f"delim = {_SQL.literal(delimiter)}, quote = {_SQL.literal(quote)}, escape = {_SQL.literal(escape)}"
     )
-    columns = _struct(dict.fromkeys(names, "VARCHAR"))
+    typed = _struct(dict.fromkeys(names, "VARCHAR"))
     return (
-        f"read_csv({options}, {dialect}, skip = {skip}, auto_detect = false, columns = {columns})",
+        f"read_csv({options}, {dialect}, skip = {skip}, auto_detect = false, columns = {typed})",
         skip + 2,
         delimiter,
     )

@@ -157,15 +157,9 @@ def _run(doing: str, pairs: list[Pair], trial: Trial, *, lifted: bool) -> list[R
 
 def _observed(batch: Batch, bound: float, lifted: bool) -> Runs:
     estimate = batch.estimate
-    found = {
-        "effect": estimate.effect,
-        "base": estimate.comparison.base.value,
-        "score": estimate.score(),
-        "welch": estimate.welch_score(),
-    }
-    if lifted:
-        found |= {"truth": batch.truth, "miss": estimate.misses(batch.truth, bound)}
-    return found
+    found = {"truth": batch.truth, "miss": estimate.misses(batch.truth, bound)} if lifted else {}
+    found |= {"effect": estimate.effect, "base": estimate.comparison.base.value}
+    return found | {"score": estimate.score(), "welch": estimate.welch_score()}
 
 
 def _rate(happened: Array) -> tuple[float, float]:

@@ -80,7 +80,10 @@ def _goal(experiment: Experiment, lift: float | None, power: float) -> Goal:
 
 def _from_logs(history: replay.History, goal: Goal, answer: Answer) -> None:
     prepared = history.prepare(history.duration)
-    answer.findings += history.findings + audits.audit(prepared)
+    about_the_window = ("late_assignments", "unmatched_events", "incomplete_follow_up")  # which is ours
+    answer.findings += history.findings + [
+        one for one in audits.audit(prepared) if one.code not in about_the_window
+    ]
     answer.settings |= {"days": history.duration, "replayed_days": history.days}
     answer.units = {f"in {history.duration} days of history": int(prepared.units.sum())}
     sizes = _sizes(prepared, goal)

@@ -111,9 +111,8 @@ class Splits:
 
     def scores(self, splits: int, share: float, units: float) -> Array:
         """The first method's test scores. A split without a test scores 0."""
-        return np.nan_to_num(
-            np.concatenate([batches[0].estimate.score() for batches in self.run(splits, share, units, 0)])
-        )
+        scores = [batches[0].estimate.score() for batches in self.run(splits, share, units, 0)]
+        return np.asarray(np.nan_to_num(np.concatenate(scores)))
 
     def _moments(self, summary: Summary, slots: tuple[Slots, Slots], weights: tuple[Array, Array]) -> Moments:
         cells = self.cells if summary.method.strata else replace(self.cells, keys=self.cells.keys * 0)

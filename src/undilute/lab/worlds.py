@@ -23,7 +23,7 @@ class World:
 
 
 def _times(days: Array) -> Array:
-    return START + (np.floor(days * DAY / SECOND) * SECOND).astype("timedelta64[us]")
+    return np.asarray(START + (np.floor(days * DAY / SECOND) * SECOND).astype("timedelta64[us]"))
 
 
 def _assign(

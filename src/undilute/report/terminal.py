@@ -22,14 +22,23 @@ _STYLES = {
     "info": "dim",
 }
 _SEVERITIES = ("invalid", "warning", "info")
+_WIDTH = 80
 _LONGEST_BRIEF = 30  # lines of segments
 
 
 def text(answer: Answer, *, details: bool = False) -> str:
-    console = Console(file=io.StringIO(), width=80, color_system=None, force_jupyter=False)
-    with console.capture() as captured:
-        show(answer, console, details=details)
-    return "\n".join(line.rstrip() for line in captured.get().splitlines())
+    return _captured(_parts(answer, _WIDTH, details))
+
+
+def tables(some: list[Section]) -> str:
+    return _captured(part for section in some for part in (*lay_out(section, _WIDTH), "")).rstrip()
+
+
+def _captured(parts: Iterator[RenderableType]) -> str:
+    file = io.StringIO()
+    for part in parts:
+        Console(file=file, width=_WIDTH, color_system=None, force_jupyter=False).print(part, crop=False)
+    return "\n".join(line.rstrip() for line in file.getvalue().splitlines())
 
 
 def console() -> Console:

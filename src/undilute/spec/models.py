@@ -119,7 +119,7 @@ class Source(Model):
 class Assignments(Source):
     variant: Name | None = None  # `plan` and `calibrate` need none
     control: Label | None = None
-    split: dict[Label, Annotated[float, Field(gt=0, le=1e15)]] | None = Field(None, min_length=2)
+    split: dict[Label, Annotated[float, Field(gt=0, le=1e15)]] | None = Field(default=None, min_length=2)
 
     def control_among(self, labels: list[str]) -> str | None:
         """Control is never guessed by sort order: it is named, or the only label that is control, A or 0."""
@@ -263,7 +263,7 @@ class Experiment(Model):
 
     def _check_names(self) -> None:
         readers = {f"metrics.{name}": metric.events for name, metric in self.metrics.items()}
-        for key, source in (readers | {"trigger": self.trigger and self.trigger.events}).items():
+        for key, source in (readers | {"trigger": self.trigger.events if self.trigger else None}).items():
             if source is not None and source not in self.events:
                 raise UndiluteError(
                     f"{key}.events: there is no [events.{source}]. {suggestion(source, self.events)}"

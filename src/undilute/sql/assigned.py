@@ -35,7 +35,7 @@ class Period:
     def of(cls, window: Window, as_of: date | datetime | None) -> "Period":
         zone = window.timezone
         start, end, look = (
-            value and values.instant(value, zone) for value in (window.start, window.end, as_of)
+            values.instant(value, zone) if value else None for value in (window.start, window.end, as_of)
         )
         if look is not None:
             look = look + 1 if isinstance(as_of, datetime) else values.end_of_day(look, zone)

@@ -30,7 +30,7 @@ class UnitPlan:
     @cached_property
     def firing(self) -> Firing | None:
         log = next((log for log in (self.assignments, *self.events) if log.fired), None)
-        return log and Firing(log, self.session_scope, log.is_assignments and self.one_row_each)
+        return Firing(log, self.session_scope, log.is_assignments and self.one_row_each) if log else None
 
     @property
     def scope(self) -> Scope:
@@ -126,7 +126,8 @@ class UnitPlan:
         names = [name for name in tallies(measure) if name != "gaps"]
         if complete and measure.kind == "mean" and not measure.where and not self.firing:
             return Outcome("sum", {Part.TOUCHED: f"{measure.prefix}_top"})
-        return Outcome(measure.kind, *(self._split_row(f"{measure.prefix}_{name}") for name in names))
+        split = {name: self._split_row(f"{measure.prefix}_{name}") for name in names}
+        return Outcome(measure.kind, split["top"], split.get("bottom", {}))
 
     def _split_row(self, sql: str) -> dict[Part, str]:
         if not self.firing:
@@ -135,7 +136,8 @@ class UnitPlan:
 
     def _added_outcome(self, source: Events, measure: Measure) -> Outcome:
         names = (f"{measure.prefix}_top", f"{measure.prefix}_bottom", f"{source.log.stage}_rows")
-        return Outcome(measure.kind, *(by_part(source, name) for name in names))
+        top, bottom, rows = (by_part(source, name) for name in names)
+        return Outcome(measure.kind, top, bottom, rows)
 
     @property
     def triggering(self) -> Triggering | None:

@@ -96,11 +96,11 @@ class Estimate(Welch):
             return {}
         shares = self._tails.arm_shares
         share = float(divide(shares[self.arm], shares[0] + shares[self.arm]))
-        suspects = np.flatnonzero(may_matter(self._largest_share(self._tails.reach), share))
-        if not len(suspects):
+        suspects = np.flatnonzero(may_matter(self._largest_share(self._tails.reach), share)).tolist()
+        if not suspects:
             return {}
         residuals = Residuals(self.fit, self.arm, self._loadings, share)
-        tests = {int(item): residuals.test(item, self._tails.extremes(item)) for item in suspects}
+        tests = {item: residuals.test(item, self._tails.extremes(item)) for item in suspects}
         return {item: test for item, test in tests.items() if test is not None}
 
     def _largest_share(self, reach: tuple[float, float]) -> Array:

@@ -18,8 +18,7 @@ METRIC, ADDED, MULTIPLIED = range(3)
 DRAWS = 4096
 Model = Callable[[float], float]
 _KNOTS = np.arange(-2.75, 2.76, 0.25)
-_RANKS = np.array([NormalDist().cdf(knot) for knot in _KNOTS]) * DRAWS - 0.5
-_PAIRS = [METRIC, METRIC, METRIC, ADDED, MULTIPLIED], [METRIC, ADDED, MULTIPLIED, ADDED, MULTIPLIED]
+_RANKS = np.array([int(NormalDist().cdf(knot) * DRAWS) for knot in _KNOTS])
 
 
 @dataclass(frozen=True)
@@ -47,6 +46,7 @@ def _assignments(share: float, units: int) -> tuple[Array, Array]:
 class TailTest:
     def __init__(self, sample: Sample, share: float) -> None:
         self.sample, self.share = sample, share
+        self._at_zero: float | None = None
         self._squares = sample.squares.sum(0)
         self._se = math.sqrt(self._squares[METRIC, METRIC] / (share * (1 - share)))
         # The effect at which the additive test's statistic is 0.
@@ -54,14 +54,14 @@ class TailTest:
             sample.treated_total[METRIC] / (sample.treated_total[ADDED] or 1) * sample.touched[ADDED]
         )
 
-    def _draws(self) -> tuple[Array, Array, Array]:
+    def _draws(self, variables: int) -> tuple[Array, Array, Array]:
         """For each draw: Σ(z − π)r and Σ(z − π)²rr' over the largest units, and the normal term."""
-        share, largest = self.share, self.sample.largest
-        products = largest[:, _PAIRS[0]] * largest[:, _PAIRS[1]]
+        share, largest = self.share, self.sample.largest[:, :variables]
+        products = np.hstack([largest[:, :1] * largest, largest[:, 1:] ** 2])
         treated, noise = _assignments(share, max(256, -(-len(largest) // 256) * 256))
-        sums = np.concatenate([largest, products], 1).T @ treated[: len(largest)]
-        tops = sums[:3] - share * largest.sum(0)[:, None]
-        return tops, (1 - 2 * share) * sums[3:] + share**2 * products.sum(0)[:, None], noise
+        sums = np.hstack([largest, products]).T @ treated[: len(largest)]
+        tops = sums[:variables] - share * largest.sum(0)[:, None]
+        return tops, (1 - 2 * share) * sums[variables:] + share**2 * products.sum(0)[:, None], noise
 
     @cached_property
     def _rest(self) -> Array:
@@ -71,7 +71,8 @@ class TailTest:
     def _score(self, draws: tuple[Array, Array, Array], variable: int, amount: float) -> float:
         """The normal score of the observed statistic, once `amount` of a variable is taken from treatment."""
         tops, bottoms, noise = draws
-        null = np.eye(3)[METRIC] - amount * np.eye(3)[variable]
+        null = np.array([1.0, 0.0, 0.0])
+        null[variable] -= amount
         control, treated = self.sample.squares @ null @ null
         if not control + treated > 0:
             return 0.0
@@ -79,10 +80,12 @@ class TailTest:
         observed = self.sample.treated_total @ null / spread
         # A trace of noise even when nothing is left breaks ties evenly, which gives mid-p values.
         rest = max(null @ self._rest @ null, 1e-6 * (control + treated) * self.share * (1 - self.share))
-        bottom = bottoms[METRIC] - 2 * amount * bottoms[variable] + amount**2 * bottoms[variable + 2]
-        top = tops[METRIC] - amount * tops[variable] + math.sqrt(rest) * noise
+        top, bottom = tops[METRIC] + math.sqrt(rest) * noise, bottoms[METRIC]
+        if amount:
+            top -= amount * tops[variable]
+            bottom = bottom - 2 * amount * bottoms[variable] + amount**2 * bottoms[variable + 2]
         statistics = np.sort(top / np.sqrt(np.maximum(bottom, 0.0) + rest))
-        return _normal_score(observed, statistics[np.rint(_RANKS).astype(int)])
+        return _normal_score(observed, statistics[_RANKS])
 
     def _multiplied(self, effect: float) -> float | None:
         """The share of treatment's value that is due to a lift with this effect, if lifts make sense."""
@@ -103,7 +106,9 @@ class TailTest:
 
     def _models(self) -> tuple[Model, Model]:
         """Scores by effect, if effects add to each value and if they multiply it."""
-        draws = self._draws()
+        draws = self._draws(3)
+        if self._at_zero is None:
+            self._at_zero = self._score(draws, METRIC, 0.0)
 
         def added(effect: float) -> float:
             return self._score(draws, ADDED, effect / self.sample.touched[ADDED])
@@ -113,28 +118,29 @@ class TailTest:
 
         return added, multiplied
 
-    @cached_property
+    @property
     def score(self) -> float:
         """The normal score of no effect, where the two models are one."""
-        return self._models()[0](0.0)
+        if self._at_zero is None:
+            self._at_zero = self._score(self._draws(1), METRIC, 0.0)
+        return self._at_zero
 
     def misses(self, effect: float, bound: float) -> int:
         """Which side of this effect the interval lies on, or 0 if it holds it."""
-        added, _ = self._models()
-        if abs(added(effect)) < bound:
+        models = self._models()
+        if abs(models[0](effect)) < bound:
             return 0
-        low, high = self.interval(bound)
-        return int(low > effect) - int(high < effect)
+        side = 1 if effect > self._centre else -1
+        return -side if side * (effect - self._end(side, bound, *models)) > 0 else 0
 
     def interval(self, bound: float) -> tuple[float, float]:
         """The span of the effects that either model does not reject."""
-        added, multiplied = self._models()
-        others = [self._converted] if self._multiplied(0.0) is None else [multiplied, self._converted]
-        return self._end(-1, bound, added, others), self._end(1, bound, added, others)
+        models = self._models()
+        return self._end(-1, bound, *models), self._end(1, bound, *models)
 
-    def _end(self, side: int, bound: float, added: Model, others: list[Model]) -> float:
+    def _end(self, side: int, bound: float, added: Model, multiplied: Model) -> float:
         # The test of no effect has the last word on which side of 0 an end falls.
-        zero_rejected = -side * added(0.0) > bound
+        zero_rejected = -side * self.score > bound
         start = 0.0 if not zero_rejected and side * self._centre < 0 else self._centre
 
         def reach(model: Model, start: float) -> float:
@@ -142,6 +148,9 @@ class TailTest:
             return _crossing(lambda effect: -side * model(effect) - bound, start, side * self._se, limit)
 
         end = reach(added, start)
+        others: list[Model] = (
+            [self._converted] if self._multiplied(0.0) is None else [multiplied, self._converted]
+        )
         # With only a few buyers in an arm no lift is too large, and their count sets the bound instead.
         ends = (reach(model, end) for model in others if not math.isnan(end))
         return next((further for further in ends if not math.isnan(further)), end)
@@ -191,4 +200,4 @@ def _crossing(excess: Model, start: float, step: float, limit: float | None) -> 
         else:
             below /= 2
         outside, above = point, value
-    return point
+    return float(point)

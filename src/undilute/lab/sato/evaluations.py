@@ -1,0 +1,138 @@
+"""Simulated experiments on two rankers' lists: A/B tests, and interleaving as the product serves and scores it."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from undilute.analysis import comparison
+from undilute.analysis.interleaved import score
+from undilute.engines import connect
+from undilute.interleaving import interleave
+from undilute.spec.models import Source
+from undilute.sql.interleaved import SCORES
+from undilute.stats.moments import Array, divide
+
+# Each evaluation's design and method. The paper's come first.
+INTERLEAVED = {
+    "EPI-RCT": ("epi", "rct"),
+    "CBI-RCT": ("cbi", "rct"),
+    "CBI-IPS": ("cbi", "ips"),
+    "CBI-DR": ("cbi", "doubly_robust"),
+    "AGREE-DR": ("agree", "doubly_robust"),
+}
+_RUNS_AT_ONCE = 1_000
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """Users × items: what is bought if it is shown, if it is not, and a prediction made beforehand."""
+
+    treated: Array
+    untreated: Array
+    predicted: Array
+
+    def on_list(self, lists: Array, length: int) -> tuple[Array, Array]:
+        """Per user and item served: the list's outcome when shown, and when not. A list is padded with -1."""
+        shown, unshown = (
+            (np.take_along_axis(y, lists, 1) * (lists >= 0)).sum(1) / length
+            for y in (self.treated, self.untreated)
+        )
+        return shown, unshown
+
+
+def estimates(
+    new: Array, old: Array, outcomes: Outcomes, sizes: list[int], runs: int, seed: int
+) -> tuple[dict[str, Array], dict[str, float]]:
+    """Each evaluation's estimates, by size and run, and the error that its finite pool of draws leaves in their mean."""
+    users, length = new.shape
+    draws = math.ceil(max(10 * runs / users, 5))
+    pools = {design: _pool(new, old, outcomes, design, draws, seed) for design in ("epi", "cbi", "agree")}
+    rest = outcomes.untreated.sum(1) / length
+    (new_shown, new_unshown), (old_shown, old_unshown) = (
+        outcomes.on_list(new, length),
+        outcomes.on_list(old, length),
+    )
+    arms = {
+        "AB-total": (rest + new_shown - new_unshown, rest + old_shown - old_unshown),
+        "AB-list": (new_shown, old_shown),
+    }
+    rng, found = np.random.default_rng(seed), []
+    for done in range(0, runs, _RUNS_AT_ONCE):
+        chosen = rng.permuted(np.tile(np.arange(users), (min(_RUNS_AT_ONCE, runs - done), 1)), axis=1)[
+            :, : max(sizes)
+        ]
+        served = chosen * draws + rng.integers(draws, size=chosen.shape)
+        batch = {
+            name: [one[chosen[:, 0:n:2]].mean(1) - other[chosen[:, 1:n:2]].mean(1) for n in sizes]
+            for name, (one, other) in arms.items()
+        }
+        for name, (design, method) in INTERLEAVED.items():
+            scores = pools[design]["rct" if method == "rct" else "ips"][:, served]
+            guesses = pools[design]["guess"][served] * (method == "doubly_robust")
+            batch[name] = [_mean_score(scores[0, :, :n], scores[1, :, :n], guesses[:, :n]) for n in sizes]
+        found.append(batch)
+    errors = {
+        name: _pool_error(pools[design]["rct" if method == "rct" else "ips"][0], draws)
+        for name, (design, method) in INTERLEAVED.items()
+    }
+    return {name: np.concatenate([batch[name] for batch in found], 1) for name in found[0]}, errors
+
+
+def _pool_error(scores: Array, draws: int) -> float:
+    return math.sqrt(scores.reshape(-1, draws).var(1, ddof=1).mean() / len(scores))
+
+
+def _mean_score(scores: Array, counted: Array, guesses: Array) -> Array:
+    """`compare`'s estimate for each run. The prediction's coefficient comes from that run's other users."""
+    if guesses.any():
+        cross, squares = scores * guesses, guesses**2
+        every = squares.sum(1, keepdims=True)
+        others = np.where(every - squares > 1e-9 * every, every - squares, 0.0)
+        scores = scores - divide(cross.sum(1, keepdims=True) - cross, others) * guesses
+    return divide(scores.sum(1), counted.sum(1))
+
+
+def _pool(new: Array, old: Array, outcomes: Outcomes, design: str, draws: int, seed: int) -> dict[str, Array]:
+    """Serve each user several times over as separate units, and score each serving with the product's SQL."""
+    log = _log(new, old, design, draws, seed)
+    user = log["unit"] // draws
+    log["guess"] = outcomes.predicted[user, log["item"]].astype(float)
+    bought = np.where(
+        log["shown"], outcomes.treated[user, log["item"]], outcomes.untreated[user, log["item"]]
+    )
+    purchases = np.divmod(
+        np.unique(log["unit"][bought] * outcomes.treated.shape[1] + log["item"][bought]),
+        outcomes.treated.shape[1],
+    )
+    tables = {
+        "log": log,
+        "outcomes": {"unit": purchases[0], "item": purchases[1], "bought": np.ones(len(purchases[0]))},
+    }
+    with connect(None, tables, Path(), "UTC") as engine:
+        scored = score(engine, Source(table="log"), Source(table="outcomes"), "bought", "0", "guess")
+        recipes = [comparison.recipe(engine, scored, method, 1) for method in ("ips", "rct")]
+        columns = [
+            column.sql for recipe in recipes if not isinstance(recipe, str) for column in recipe.compared
+        ]
+        rows = np.array(
+            engine.fetch(f"SELECT {', '.join(columns)}, guess1 FROM {SCORES} ORDER BY __unit"), float
+        ).T
+    return {"ips": rows[:2], "rct": rows[2:4], "guess": rows[4]}
+
+
+def _log(new: Array, old: Array, design: str, draws: int, seed: int) -> dict[str, Array]:
+    parts = []
+    for user, pair in enumerate(zip(old.tolist(), new.tolist(), strict=True)):
+        lists = {str(ranker): [item for item in ranked if item >= 0] for ranker, ranked in enumerate(pair)}
+        served = [interleave(lists, design, f"{seed}:{user}:{draw}") for draw in range(draws)]
+        items = np.array(lists["0"] + lists["1"])
+        parts.append({
+            "unit": np.repeat(user * draws + np.arange(draws), len(items)),
+            "ranker": np.tile(np.arange(len(items)) >= len(lists["0"]), draws).astype(int),
+            "item": np.tile(items, draws),
+            "shown": (np.array([one.items for one in served])[:, None, :] == items[:, None]).any(2).ravel(),
+            "propensity": np.tile([served[0].propensity[item] for item in items.tolist()], draws),
+        })  # fmt: skip
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
