@@ -69,7 +69,7 @@ def method(
 
 def _estimand(name: str, setup: Setup) -> str:
     what = "ratio of totals" if setup.spec.kind == "ratio" else "mean"
-    who = "all assigned units" + (" that have a value" if setup.outcome.kind == "mean" else "")
+    who = "all assigned units" + (" that have a value" if setup.spec.kind == "mean" else "")
     return {
         "triggered": f"{what} over the triggered part of triggered units; not an overall effect",
         "capped": f"{what} of capped values over {who}",

@@ -148,7 +148,7 @@ def _census(engine: Engine, plan: UnitPlan, found: Variants) -> Census:
         return Census(by_status)
     gaps = {f"{one.prefix}_gaps": f"SUM({one.prefix}_gaps)" for one in plan.flat if "gaps" in tallies(one)}
     gaps |= {one.name: f"COUNT(*) - COUNT({one.name})" for one in plan.attributes if one.numeric}
-    since = "__since" if "__since" in plan.fixed_columns else "CAST(NULL AS BIGINT)"
+    since = "__since" if plan.timed else "CAST(NULL AS BIGINT)"
     columns = {"__status": "__status", "__arm": "__arm", "units": "COUNT(*)", "several": "SUM(__several)"}
     columns |= {"earliest": f"MIN({since})", "latest": f"MAX({since})"}
     rows = engine.fetch(

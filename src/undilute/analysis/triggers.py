@@ -179,4 +179,4 @@ def _fall_back(columns: Triggering, scope: Scope, failed: set[str]) -> TriggerUs
         refused |= dict.fromkeys(
             ("diluted", "model7"), "Treatment moved the denominator, which this row takes as fixed."
         )
-    return TriggerUse(columns, "user", refused=refused)
+    return TriggerUse(columns, scope, refused=refused)

@@ -103,7 +103,7 @@ class Search:
         """Each possible session, and whether it happens, fires and succeeds under control and under treatment."""
         activity = rng.gamma(1.5, 0.5 / 1.5, self.users)
         skill = rng.beta(4, 3, self.users)
-        interest = rng.beta(2 * self.rate, 2 * (1 - self.rate), self.users) * (
+        interest = rng.beta(20 * self.rate, 20 * (1 - self.rate), self.users) * (
             rng.random(self.users) < self.reach
         )
         user = np.repeat(np.arange(self.users), rng.poisson(activity * 2 * DAYS * (1 + self.comes_back)))

@@ -27,6 +27,7 @@ class Events:
     log: Log
     period: Period
     firing: Firing | None
+    assignment_is_timed: bool
 
     @property
     def totals(self) -> str:
@@ -90,6 +91,8 @@ class Events:
         if not self.log.clock:
             return []
         outside = [] if period.stop is None else [f"__time >= {period.stop}"]
+        if not self.assignment_is_timed:
+            return outside
         if period.start is not None:
             outside.append(f"(__time < {period.start} AND __time >= __since)")
         if period.follow:
@@ -169,7 +172,7 @@ class Events:
         return Stage(self.parted, select({f"{self._pieces}.*": f"{self._pieces}.*", "__part": part}, source))
 
     def _join_fired_sessions(self, firing: Firing) -> str:
-        theirs = Events(firing.log, self.period, firing)
+        theirs = replace(self, log=firing.log)
         fired = select({"__hit_key": "__key", "__hit": "__session"}, theirs._pieces, f"WHERE {theirs._fired}")
         return f" LEFT JOIN {nested(fired, 'hits')} ON __key = __hit_key AND __session = __hit"
 

@@ -33,6 +33,11 @@ class UnitPlan:
         return Firing(log, self.session_scope, log.is_assignments and self.one_row_each) if log else None
 
     @property
+    def timed(self) -> bool:
+        """Whether units have a moment of assignment."""
+        return self.assignments.clock is not None or self.period.start is not None
+
+    @property
     def scope(self) -> Scope:
         return "session" if self.firing and self.firing.by_session and not self.firing.one_row else "user"
 
@@ -41,7 +46,7 @@ class UnitPlan:
         """Assignments with several rows per unit are added up like any other events."""
         own = self.assignments
         grouped = [own] if not self.one_row_each and (own.measures or own.fired) else []
-        return [Events(log, self.period, self.firing) for log in grouped + self.events]
+        return [Events(log, self.period, self.firing, self.timed) for log in grouped + self.events]
 
     @property
     def flat(self) -> list[Measure]:
@@ -106,8 +111,11 @@ class UnitPlan:
     @property
     def fixed_columns(self) -> list[str]:
         """The unit table's columns that do not come from events."""
-        timed = self.assignments.clock or self.period.start is not None
-        names = ["__arm", *(["__since"] if timed else []), *(["__unit"] if self.assignments.unit else [])]
+        names = [
+            "__arm",
+            *(["__since"] if self.timed else []),
+            *(["__unit"] if self.assignments.unit else []),
+        ]
         own = [f"{measure.prefix}_{name}" for measure in self.flat for name in tallies(measure)]
         return [*names, *(attribute.name for attribute in self.attributes), *own]
 

@@ -38,7 +38,8 @@ class Welch:
     def __init__(self, fit: Fit, quantity: Quantity) -> None:
         self.fit, self.quantity, self.effect = fit, quantity, quantity.value
         cells = np.maximum(fit.cell_covariance(quantity, quantity), 0.0)
-        noise = cells.sum((1, 2))
+        self.by_arm = cells.sum(2)
+        noise = self.by_arm.sum(1)
         variance = noise + fit.share_covariance(quantity, quantity)
         self.se = np.sqrt(np.where(noise > fit.rounding(quantity), variance, np.nan))
         self.degrees, self.inflation = fit.small_sample(np.nan_to_num(cells))
@@ -96,7 +97,8 @@ class Estimate(Welch):
             return {}
         shares = self._tails.arm_shares
         share = float(divide(shares[self.arm], shares[0] + shares[self.arm]))
-        suspects = np.flatnonzero(may_matter(self._largest_share(self._tails.reach), share)).tolist()
+        treated = divide(self.by_arm[:, self.arm], self.by_arm.sum(1))
+        suspects = np.flatnonzero(may_matter(self._largest_share(self._tails.reach), treated, share)).tolist()
         if not suspects:
             return {}
         residuals = Residuals(self.fit, self.arm, self._loadings, share)

@@ -16,6 +16,7 @@ from undilute.stats.moments import Array
 
 METRIC, ADDED, MULTIPLIED = range(3)
 DRAWS = 4096
+_ENUMERATED = 8
 Model = Callable[[float], float]
 _KNOTS = np.arange(-2.75, 2.76, 0.25)
 _RANKS = np.array([int(NormalDist().cdf(knot) * DRAWS) for knot in _KNOTS])
@@ -38,8 +39,13 @@ def _assignments(share: float, units: int) -> tuple[Array, Array]:
     """Fixed draws of who is treated, and of the normal term. Each has its exact marginal distribution."""
     rng = np.random.default_rng(0)
     grid = (np.arange(DRAWS) + 0.5) / DRAWS
-    noise = rng.permutation([NormalDist().inv_cdf(point) for point in grid])
+    # A stride near the golden section spreads the normal term evenly within every combination below.
+    noise = np.array([NormalDist().inv_cdf(point) for point in grid])[np.arange(DRAWS) * 2531 % DRAWS]
     treated = rng.permuted(np.tile(grid < share, (units, 1)), axis=1)
+    # The largest few decide the shape, so each combination of them gets its exact share of the draws.
+    for unit in range(_ENUMERATED):
+        treated[unit] = grid < share
+        grid = np.where(treated[unit], grid / share, (grid - share) / (1 - share))
     return treated.astype(float), noise
 
 
@@ -58,34 +64,46 @@ class TailTest:
         """For each draw: Σ(z − π)r and Σ(z − π)²rr' over the largest units, and the normal term."""
         share, largest = self.share, self.sample.largest[:, :variables]
         products = np.hstack([largest[:, :1] * largest, largest[:, 1:] ** 2])
-        treated, noise = _assignments(share, max(256, -(-len(largest) // 256) * 256))
+        treated, noise = _assignments(share, -(-(len(largest) or 1) // 512) * 512)
         sums = np.hstack([largest, products]).T @ treated[: len(largest)]
         tops = sums[:variables] - share * largest.sum(0)[:, None]
         return tops, (1 - 2 * share) * sums[variables:] + share**2 * products.sum(0)[:, None], noise
 
     @cached_property
-    def _rest(self) -> Array:
+    def _forms(self) -> list[list[list[float]]]:
+        """The sums of squares in control, in treatment, and outside the largest units."""
         rest = self._squares - self.sample.largest.T @ self.sample.largest
-        return np.asarray(rest * self.share * (1 - self.share))
+        return [squares.tolist() for squares in (*self.sample.squares, rest)]
 
     def _score(self, draws: tuple[Array, Array, Array], variable: int, amount: float) -> float:
         """The normal score of the observed statistic, once `amount` of a variable is taken from treatment."""
-        tops, bottoms, noise = draws
-        null = np.array([1.0, 0.0, 0.0])
-        null[variable] -= amount
-        control, treated = self.sample.squares @ null @ null
+        share, totals = self.share, self.sample.treated_total
+        control, treated, rest = (
+            max(
+                form[METRIC][METRIC]
+                - 2 * amount * form[METRIC][variable]
+                + amount**2 * form[variable][variable],
+                0.0,
+            )
+            for form in self._forms
+        )
         if not control + treated > 0:
             return 0.0
-        spread = math.sqrt(max((1 - self.share) ** 2 * treated + self.share**2 * control, 1e-300))
-        observed = self.sample.treated_total @ null / spread
+        observed = (totals[METRIC] - amount * totals[variable]) / math.sqrt(
+            (1 - share) ** 2 * treated + share**2 * control
+        )
         # A trace of noise even when nothing is left breaks ties evenly, which gives mid-p values.
-        rest = max(null @ self._rest @ null, 1e-6 * (control + treated) * self.share * (1 - self.share))
-        top, bottom = tops[METRIC] + math.sqrt(rest) * noise, bottoms[METRIC]
+        rest = max(rest, 1e-6 * (control + treated)) * share * (1 - share)
+        tops, bottoms, noise = draws
+        top, bottom = tops[METRIC] + math.sqrt(rest) * noise, bottoms[METRIC] + rest
         if amount:
             top -= amount * tops[variable]
-            bottom = bottom - 2 * amount * bottoms[variable] + amount**2 * bottoms[variable + 2]
-        statistics = np.sort(top / np.sqrt(np.maximum(bottom, 0.0) + rest))
-        return _normal_score(observed, statistics[_RANKS])
+            bottom += amount * (amount * bottoms[variable + 2] - 2 * bottoms[variable])
+        # The numerator's variance is known, so the draws' own error in it can be taken out.
+        top *= math.sqrt(max(rest, (control + treated) * share * (1 - share)) * DRAWS / (top @ top))
+        top /= np.sqrt(np.maximum(bottom, rest, out=bottom), out=bottom)
+        top.sort()
+        return _normal_score(observed, top[_RANKS])
 
     def _multiplied(self, effect: float) -> float | None:
         """The share of treatment's value that is due to a lift with this effect, if lifts make sense."""
@@ -178,8 +196,8 @@ def _crossing(excess: Model, start: float, step: float, limit: float | None) -> 
     inside, below = start, excess(start)
     if below >= 0:
         return start
-    for doubling in range(7):
-        outside = start + step * 2**doubling
+    for doubling in range(8):
+        outside = start + step * (0.1 - below) * 2**doubling  # scores change by about 1 a step
         at_limit = limit is not None and (outside - limit) * step >= 0
         outside = limit if limit is not None and at_limit else outside
         above = excess(outside)
@@ -193,7 +211,7 @@ def _crossing(excess: Model, start: float, step: float, limit: float | None) -> 
     for _ in range(30):  # regula falsi, with the Illinois rule
         point = (inside * above - outside * below) / (above - below)
         value = excess(point)
-        if abs(value) < 1e-3:
+        if abs(value) < 2e-3:
             break
         if value * above < 0:
             inside, below = outside, above

@@ -25,10 +25,12 @@ from undilute.stats.rerandomise import ADDED, METRIC, MULTIPLIED, Sample, TailTe
 
 # Edgeworth: a skewness γ of the estimate moves each 2.5% tail by 8.5% × γ.
 SKEWNESS_LIMIT = 0.04
+OBSERVED_SKEWNESS_LIMIT = 0.06  # as the arms fell, which is noisier than its mean over assignments
 # Σr⁴ / (Σr²)². At 0.1, about ten units hold all of the variance.
 CONCENTRATION_LIMIT = 0.1
 # A unit that a covariate fits perfectly still matters once treatment multiplies it.
 VALUE_WEIGHT = 0.1
+USUAL_UNITS = 256
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class Extremes:
 
 def units_needed(share: float) -> int:
     """How many residuals to re-randomise: enough to put about 50 in the smaller arm."""
-    return int(np.clip(256 * math.ceil(0.19 / max(min(share, 1 - share), 1e-6)), 256, 2048))
+    return USUAL_UNITS * min(math.ceil(0.19 / max(min(share, 1 - share), 1e-6)), 8)
 
 
 def _imbalance(share: float) -> tuple[float, float]:
@@ -51,13 +53,19 @@ def _imbalance(share: float) -> tuple[float, float]:
     return abs(1 - 2 * share) / math.sqrt(spread), 1 / spread - 3
 
 
-def may_matter(largest_share: Array, share: float) -> Array:
-    """False where no unit is large enough for either limit to be passed."""
+def may_matter(largest_share: Array, treated_variance: Array, share: float) -> Array:
+    """False where no unit is large enough for any limit to be passed.
+
+    `treated_variance` is treatment's share of the effect's variance. A lift skews even equal arms, by
+    spreading one of them more.
+    """
     skew, concentration = _imbalance(share)
-    return np.asarray(
-        (np.sqrt(largest_share) * skew > SKEWNESS_LIMIT)
-        | (largest_share * concentration > CONCENTRATION_LIMIT)
+    lopsided = np.abs(
+        treated_variance**1.5 / math.sqrt(share or 1)
+        - (1 - treated_variance) ** 1.5 / math.sqrt(1 - share or 1)
     )
+    skewness = np.sqrt(largest_share) * np.maximum(skew / SKEWNESS_LIMIT, lopsided / OBSERVED_SKEWNESS_LIMIT)
+    return np.asarray((skewness > 1) | (largest_share * concentration > CONCENTRATION_LIMIT))
 
 
 def size_coefficients(fit: Fit, *, weighted: bool) -> Array:
@@ -135,13 +143,20 @@ class Residuals:
         size = np.abs(residuals[:, METRIC]) + VALUE_WEIGHT * np.abs(values)
         rounded = np.round(size / math.sqrt(spread), 9)
         largest = np.lexsort((treated, residuals[:, METRIC] > 0, -rounded))[: units_needed(self.share)]
-        units = self.units[item, self.scale[item] != 0].sum()
+        units, own = self.units[item, self.scale[item] != 0].sum(), residuals[largest, METRIC]
         if not (
-            self._too_skewed(residuals[largest, METRIC], spread, units)
-            or self._too_concentrated(residuals[largest, METRIC], spread, units)
+            self._too_skewed(item, own, treated[largest], units)
+            or self._too_concentrated(own, spread, units)
             or self._too_concentrated(values[largest], self.touched_squares[item].sum(), units)
         ):
             return None
+        # Draws cost time, so past the usual number keep only residuals that still add skewness.
+        further = (
+            np.cumsum(own[::-1] ** 3)[::-1][USUAL_UNITS::USUAL_UNITS]
+            / spread**1.5
+            * _imbalance(self.share)[0]
+        )
+        largest = largest[: USUAL_UNITS * (1 + (np.abs(further) > SKEWNESS_LIMIT / 4).sum())]
         sample = Sample(
             largest=residuals[largest],
             treated_total=self.totals[item, 1],
@@ -152,11 +167,15 @@ class Residuals:
         )
         return TailTest(sample, self.share)
 
-    def _too_skewed(self, largest: Array, spread: float, units: float) -> bool:
-        """Skewed enough to matter, and more than normal values would be by chance."""
-        skewness = abs((largest**3).sum()) / spread**1.5
-        chance = 2.5 * math.sqrt(6) / units
-        return bool(skewness * _imbalance(self.share)[0] > SKEWNESS_LIMIT and skewness > chance)
+    def _too_skewed(self, item: int, largest: Array, treated: Array, units: float) -> bool:
+        """More skewed than normal values would be by chance, and enough to matter with these arms."""
+        squares, share = self.squares[item, :, METRIC, METRIC], self.share
+        skewness = abs((largest**3).sum()) / squares.sum() ** 1.5
+        observed = (
+            abs((((treated - share) * largest) ** 3).sum()) / (squares @ [share**2, (1 - share) ** 2]) ** 1.5
+        )
+        matters = skewness * _imbalance(share)[0] > SKEWNESS_LIMIT or observed > OBSERVED_SKEWNESS_LIMIT
+        return bool(matters and skewness > 3 * math.sqrt(6) / units)
 
     def _too_concentrated(self, largest: Array, spread: float, units: float) -> bool:
         excess = (largest**4).sum() / spread**2 - 3 / units if spread > 0 else 0.0

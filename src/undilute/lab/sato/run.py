@@ -159,7 +159,9 @@ def _evaluate(
             bias_error=math.hypot(runs[-1].std() / math.sqrt(found.runs), pool_errors.get(name, 0.0)),
             spread=float(runs[-1].std()),
             wrong_signs=wrong[name].tolist(),
-            users_multiple=None if name in BIASED else _users_multiple(found.sizes, wrong["AB-total"], wrong[name]),
+            users_multiple=None
+            if name in BIASED
+            else _users_multiple(found.sizes, wrong["AB-total"], wrong[name]),
         )
         for name, runs in estimates.items()
     ]

@@ -1,0 +1,180 @@
+from dataclasses import asdict, replace
+
+import numpy as np
+import pytest
+from support import (
+    METRICS,
+    arms,
+    assert_same,
+    assert_same_effects,
+    codes,
+    flat,
+    logs,
+    row,
+    spec_of,
+    with_history,
+)
+
+import undilute
+from undilute import UndiluteError
+from undilute.lab.worlds import Search
+
+N = 8_000
+ENDS = {"end": "2026-03-01"}
+
+
+def decide(gain=0.0, speed=0.0, noise=1.0, as_of=None, window=None, **analysis):
+    rng, v = np.random.default_rng(0), arms(N)
+    table = {
+        "v": v,
+        "y": rng.normal(10, 1, N) + gain * (v == "treatment"),
+        "ms": rng.normal(100, noise, N) + speed * (v == "treatment"),
+    }
+    metrics = {"y": {"mean": "y"}, "ms": {"mean": "ms", "better": "lower", "guardrail": "1%"}}
+    spec = {
+        "assignments": {"table": "t", "variant": "v"},
+        "metrics": metrics,
+        "window": window or {},
+        "analysis": {"primary": "y"} | analysis,
+    }
+    return undilute.analyze(spec, {"t": table}, as_of=as_of)
+
+
+@pytest.mark.parametrize(
+    ("options", "decision"),
+    [
+        ({"gain": 0.2}, "ship"),
+        ({"gain": -0.2}, "do_not_ship"),
+        ({}, "inconclusive"),
+        ({"gain": 0.2, "speed": 3}, "do_not_ship"),
+        ({"gain": 0.2, "speed": 0.5}, "ship"),
+        ({"gain": 0.2, "speed": 1}, "inconclusive"),
+        ({"gain": 0.2, "as_of": "2026-02-10"}, "keep_running"),
+        ({"gain": 0.2, "as_of": "2026-02-27", "window": ENDS}, "keep_running"),
+        ({"gain": 0.2, "as_of": "2026-02-28", "window": ENDS}, "ship"),
+        ({"gain": -0.2, "as_of": "2026-02-10"}, "keep_running"),
+        ({"gain": -0.2, "as_of": "2026-02-10", "planned_units": 2 * N}, "do_not_ship"),
+        ({"gain": 0.2, "as_of": "2026-02-10", "planned_units": 2 * N, "sequential": True}, "ship"),
+        ({"primary": "ms", "speed": -1}, "ship"),
+    ],
+)
+def test_verdicts(options, decision):
+    assert decide(**options).verdicts[0].decision == decision
+
+
+def test_several_metrics_need_a_primary_for_a_verdict():
+    assert decide(primary=None).verdicts == []
+
+
+def test_the_logs_tell_whether_the_experiment_has_ended():
+    tables, metrics = logs(), {"sum": METRICS["sum"]}
+    decisions = [
+        undilute.analyze(spec_of(metrics, window={"end": end}), tables).verdicts[0].decision
+        for end in ("2026-02-15", "2026-02-20")
+    ]
+    assert decisions == ["inconclusive", "keep_running"]
+
+
+def test_a_sequential_interval_is_3_035_standard_errors_at_the_planned_size():
+    found = row(decide(sequential=True, planned_units=N), metric="y")
+    assert (found.ci[1] - found.effect) / found.se == pytest.approx(3.035, abs=0.002)
+    with pytest.raises(UndiluteError, match="planned_units"):
+        decide(sequential=True)
+
+
+def test_holm_corrects_across_variants():
+    v = np.repeat(["control", "b", "c", "d"], 1_000)
+    result = flat({"v": v, "y": np.tile(np.random.default_rng(0).normal(size=1_000), 4) + 0.1 * (v == "b")})
+    assert row(result, variant="b").p < 0.05 < row(result, variant="b").p_adjusted
+    assert {verdict.decision for verdict in result.verdicts} == {"inconclusive"}
+
+
+def test_a_mismatched_split_overrides_a_win():
+    v = arms(N, 0.45)
+    result = flat({"v": v, "y": np.random.default_rng(0).normal(size=N) + (v == "treatment")})
+    assert codes(result, "invalid") == {"sample_ratio_mismatch"}
+    assert result.verdicts[0].decision == "invalid"
+
+
+def test_a_mean_cannot_decide_when_treatment_picks_its_units():
+    rng, v = np.random.default_rng(0), arms(N)
+    y = rng.normal(size=N)
+    result = flat({"v": v, "y": np.where((v == "treatment") & (y < -1), np.nan, y)})
+    assert row(result).p < 1e-6
+    assert ("denominator_moved" in codes(result), result.verdicts[0].decision) == (True, "inconclusive")
+
+
+def test_a_look_equals_the_data_cut_at_that_date():
+    tables, spec = logs(), with_history(spec_of(trigger={"events": "e", "when": "fired"}))
+    cut = {name: table[table["at"] < "2026-02-05"] for name, table in tables.items()}
+    assert_same_effects(undilute.analyze(spec, tables, as_of="2026-02-04"), undilute.analyze(spec, cut))
+
+
+def test_a_segment_equals_an_analysis_of_its_units():
+    tables = logs()
+    tables["a"].loc[::4, "country"] = None
+    tables["a"]["old"] = tables["a"]["age"] > 40
+    result = undilute.analyze(
+        with_history(spec_of(analysis={"segments": ["country", ["country", "old"]]})), tables
+    )
+    for segment, rows in [
+        ({"country": "(missing)"}, "country.isna()"),
+        ({"country": "NA", "old": "true"}, "country == 'NA' and old"),
+    ]:
+        alone = undilute.analyze(with_history(spec_of()), tables | {"a": tables["a"].query(rows)})
+        for kind in METRICS:
+            one, other = row(result, metric=kind, segment=segment), row(alone, metric=kind)
+            assert_same(
+                [one.effect, one.se, one.control_units], [other.effect, other.se, other.control_units]
+            )
+
+
+def test_segments_are_tested_for_a_difference_and_rare_ones_are_pooled():
+    rng, v = np.random.default_rng(0), arms(N)
+    city = np.where(rng.random(N) < 0.05, rng.integers(10, 200, N), rng.integers(0, 3, N))
+    columns = {
+        "v": v,
+        "y": rng.normal(size=N) + 0.5 * (v == "treatment") * (city == 0),
+        "city": city,
+        "coin": rng.integers(0, 2, N),
+    }
+    result = flat(columns, analysis={"segments": ["city", "coin"]})
+    assert [one.p < 0.001 for one in result.differences] == [True, False]
+    assert {e.segment["city"] for e in result.effects if e.segment and "city" in e.segment} == {
+        "0",
+        "1",
+        "2",
+        "(other)",
+    }
+    assert "segments_pooled" in codes(result)
+
+
+@pytest.mark.parametrize(
+    "sections",
+    [{}, {"trigger": {"events": "e", "when": "fired"}}, {"window": {"follow": "3d", "end": "2026-02-13"}}],
+)
+def test_each_day_of_the_series_equals_a_look_on_that_day(sections):
+    tables = logs()
+    metrics = {kind: metric for kind, metric in METRICS.items() if kind != "sessions"}
+    spec = with_history(spec_of(metrics, events={"e": {"table": "e", "time": "at"}}) | sections)
+    series = undilute.analyze(spec, tables, daily=True).daily
+    for day in ("2026-02-06", "2026-02-12"):
+        look = undilute.analyze(spec, tables, as_of=day)
+        for point in (point for point in series if point.last_day == day):
+            names = ("effect", "se", "control_units", "lift")
+            assert_same(
+                [asdict(point)[name] for name in names],
+                [asdict(row(look, metric=point.metric))[name] for name in names],
+            )
+    assert len(series) == 12 * len(metrics)
+
+
+@pytest.mark.parametrize("fades", [False, True])
+def test_a_fading_effect_shows(fades):
+    drawn = replace(Search(20_000, reach=1, rate=0.5, entry_days=0.1), fades=fades).draw()
+    result = undilute.analyze(drawn.spec, drawn.tables, daily=True)
+    assert ("effect_fades" in codes(result)) == fades
+    assert [(half.first_day, half.last_day) for half in result.halves[:2]] == [
+        ("2026-02-01", "2026-02-07"),
+        ("2026-02-08", "2026-02-14"),
+    ]

@@ -1,0 +1,191 @@
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import START, arms, codes, flat, logs, row, spec_of, with_history
+
+import undilute
+from undilute.lab.worlds import Search
+
+APPENDIX = str(Path(__file__).parents[1] / "data" / "deng_hu_appendix.csv")
+WORLD = Search(users=20_000, reach=0.5, rate=0.2)
+
+
+def paper_spec(table, metric, **analysis):
+    return {
+        "assignments": {"table": table, "unit": "user", "variant": "variant"},
+        "events": {"s": {"table": table, "time": "time", "session": "session"}},
+        "trigger": {"events": "s", "when": "triggered", "scope": "session"},
+        "metrics": {"m": {"events": "s", "mean": metric}},
+        "analysis": {"methods": "all"} | analysis,
+    }
+
+
+def analyse(world, scope="user", **sections):
+    drawn = world.draw()
+    spec = drawn.spec | {"trigger": drawn.spec["trigger"] | {"scope": scope}, "analysis": {"methods": "all"}}
+    return undilute.analyze(spec | sections, drawn.tables), drawn.truth
+
+
+@pytest.mark.parametrize(
+    ("method", "effect", "variance"),
+    [
+        ("raw", -0.175, 0.0521181),
+        ("diluted", -0.041667, 0.0876736),
+        ("model6", -0.110467, 0.0043473),
+        ("model7", -0.097053, 0.0033961),
+    ],
+)
+def test_the_papers_appendix(method, effect, variance):
+    found = row(undilute.analyze(paper_spec(APPENDIX, "success", theta="control")), method)
+    assert found.effect == pytest.approx(effect, abs=6e-7)
+    assert found.se**2 == pytest.approx(variance, abs=6e-8)
+
+
+def test_dilution_is_per_user_not_a_product_of_averages():
+    rows = [
+        (
+            f"{variant}{user}",
+            variant,
+            session,
+            START + pd.Timedelta(hours=session),
+            session == 0,
+            500 - saved * (session == 0) * (variant == "treatment"),
+        )
+        for variant in ("control", "treatment")
+        for user, sessions, saved in ((1, 2, 100), (2, 10, 20))
+        for session in range(sessions)
+    ]
+    table = pd.DataFrame(rows, columns=["user", "variant", "session", "time", "triggered", "ms"])
+    result = undilute.analyze(paper_spec("t", "ms"), {"t": table})
+    assert row(result, "diluted").effect == pytest.approx(-26)
+    assert row(result, "triggered").effect == pytest.approx(-60)
+
+
+@pytest.mark.parametrize("scope", ["user", "session"])
+def test_the_headline_finds_the_overall_effect_with_less_noise(scope):
+    result, truth = analyse(WORLD, scope)
+    assert set(result.coverage.scope_used.values()) == {scope}
+    for metric, value in truth.items():
+        headline = row(result, metric=metric)
+        assert abs(headline.effect - value) < 3 * headline.se
+        assert all(headline.se < row(result, other, metric).se for other in ("raw", "cuped", "model6"))
+        assert row(result, "triggered", metric).variance_reduction is None
+    assert row(result, metric="success_rate").se < row(result, "model7", "success_rate").se
+    assert "per-unit means" in row(result, "model7", "successes").unavailable
+    assert "ratio" in row(result, "diluted", "click_rate").unavailable
+
+
+def test_diluting_a_total_multiplies_by_the_share_that_triggers():
+    result, _ = analyse(WORLD)
+    diluted, triggered = (row(result, method, "successes") for method in ("diluted", "triggered"))
+    assert diluted.effect == pytest.approx(triggered.effect * result.coverage.units)
+    assert diluted.se > triggered.se * result.coverage.units
+    assert diluted.control_value == pytest.approx(row(result, "raw", "successes").control_value)
+
+
+@pytest.mark.parametrize(
+    ("change", "code"),
+    [
+        ({"carry_over": 0.1}, "effect_outside_trigger"),
+        ({"triggers_again": 1}, "trigger_imbalance"),
+        ({"comes_back": 0.5}, "denominator_moved"),
+    ],
+)
+def test_session_scope_falls_back_when_its_assumption_fails(change, code):
+    result, truth = analyse(replace(WORLD, **change), "session")
+    headline = row(result, metric="success_rate")
+    assert code in codes(result, "warning")
+    assert result.coverage.scope_used["success_rate"] == "user"
+    assert abs(headline.effect - truth["success_rate"]) < 3 * headline.se
+    assert row(result, "model7", "success_rate").effect is None
+
+
+def test_a_moved_denominator_does_not_block_a_user_scope_verdict():
+    result, _ = analyse(replace(WORLD, comes_back=0.5), analysis={"primary": "success_rate"})
+    assert "denominator_moved" in codes(result)
+    assert result.verdicts[0].decision == "ship"
+
+
+def test_an_effect_on_untriggered_units_removes_the_trigger():
+    rng, v = np.random.default_rng(0), arms(4_000)
+    result = flat(
+        {"v": v, "y": rng.normal(size=4_000) + (v == "treatment"), "met": rng.random(4_000) < 0.1},
+        trigger={"when": "met"},
+    )
+    assert "effect_outside_trigger" in codes(result)
+    assert row(result).effect == row(result, "raw").effect
+
+
+@pytest.mark.parametrize(
+    ("when", "code"), [("amount > 1000", "trigger_never_fires"), ("true", "trigger_always_fires")]
+)
+def test_a_trigger_that_tells_nothing_gives_the_plain_result(when, code):
+    tables, spec = logs(), with_history(spec_of())
+    result, plain = (
+        undilute.analyze(spec | {"trigger": {"events": "e", "when": when}}, tables),
+        undilute.analyze(spec, tables),
+    )
+    assert code in codes(result)
+    assert row(result, metric="sum").se == pytest.approx(row(plain, metric="sum").se)
+
+
+def test_a_few_triggers_in_treatment_only_do_not_erase_the_effect():
+    v, met = np.repeat(["control", "treatment"], 200), np.arange(400) >= 395
+    result = flat(
+        {"v": v, "y": np.random.default_rng(0).normal(size=400) + 100 * met, "met": met},
+        trigger={"when": "met"},
+    )
+    assert row(result).effect == row(result, "raw").effect
+    assert "few_triggered" in codes(result)
+
+
+@pytest.mark.parametrize("stamp", ["D", "h", "min"])
+def test_a_coarse_time_is_never_taken_to_precede_the_trigger(stamp):
+    """Treatment adds an order seconds after the trigger, which the orders' clock rounds to before it."""
+    rng, users = np.random.default_rng(0), np.arange(2_000)
+    v, met = arms(2_000), START + pd.to_timedelta(rng.integers(0, 9 * 86_400, 2_000), "s")
+    tables = {
+        "a": pd.DataFrame({"user": users, "variant": v, "at": START}),
+        "e": pd.DataFrame({"user": users, "at": met, "fired": users % 4 == 0}),
+        "o": pd.DataFrame(
+            {
+                "user": users,
+                "at": met.floor(stamp),
+                "amount": rng.normal(9, 1, 2_000) + (users % 4 == 0) * (v == "treatment"),
+            }
+        ),
+    }
+    events = {name: {"table": name, "time": "at"} for name in "eo"}
+    result = undilute.analyze(
+        spec_of(
+            {"m": {"events": "o", "sum": "amount"}}, events=events, trigger={"events": "e", "when": "fired"}
+        ),
+        tables,
+    )
+    assert row(result).effect == pytest.approx(0.25, abs=0.07)
+    assert row(result, "triggered").effect == pytest.approx(1, abs=0.3)
+
+
+def test_another_source_is_split_by_session_id():
+    tables = logs(2)
+    trigger, metric = {"events": "e", "when": "fired", "scope": "session"}, {"sum": "amount"}
+    events = {name: {"table": "e", "time": "at", "session": "session"} for name in ("e", "twin")}
+    spec = spec_of(
+        {"own": metric | {"events": "e"}, "other": metric | {"events": "twin"}},
+        events=events,
+        trigger=trigger,
+    )
+    result = undilute.analyze(spec, tables)
+    assert row(result, "triggered", "other").effect == pytest.approx(row(result, "triggered", "own").effect)
+
+
+def test_a_column_of_the_assignments_is_never_complement_for_a_triggered_unit():
+    tables = logs(2)
+    result = undilute.analyze(
+        spec_of({"age": {"mean": "age"}}, trigger={"events": "e", "when": "fired"}), tables
+    )
+    assert row(result, "triggered").control_value == pytest.approx(40, abs=3)
+    assert 0.3 < row(result).variance_reduction < 0.9

@@ -1,0 +1,18 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def datasets():
+    folder = os.environ.get("UNDILUTE_DATASETS")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("UNDILUTE_DATASETS does not name the folder of public data")
+    return Path(folder)

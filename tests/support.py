@@ -1,0 +1,115 @@
+"""Seeded logs, and short ways to ask questions of a result."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import undilute
+
+START = pd.Timestamp("2026-02-01")
+DAY = pd.Timedelta(days=1)
+METRICS = {
+    "sum": {"events": "e", "sum": "amount"},
+    "count": {"events": "e", "count": "*", "where": "kind = 'a'"},
+    "any": {"events": "e", "any": "amount > 9", "where": "clicked"},
+    "mean": {"events": "e", "mean": "amount"},
+    "ratio": {"events": "e", "ratio": ["clicked", "amount"]},
+    "sessions": {"events": "e", "per": "session", "mean": "max(clicked)", "where": "kind = 'a'"},
+}
+
+
+def logs(seed=0, users=900, variants=("control", "treatment"), rate=8):
+    """Units enter over five days. Events run from ten days before the start to fourteen after, with NULLs."""
+    rng = np.random.default_rng(seed)
+    assignments = pd.DataFrame({
+        "user": np.arange(users),
+        "variant": rng.choice(variants, users),
+        "at": START + pd.to_timedelta(rng.integers(0, 5 * 86_400, users), "s"),
+        "age": rng.normal(40, 10, users),
+        "country": rng.choice(["de", "jp", "NA"], users),
+    })  # fmt: skip
+    user = np.repeat(np.arange(users + 20), rng.poisson(rng.gamma(8, rate / 8, users + 20)))
+    began = rng.integers(-10 * 86_400, 14 * 86_400, len(user))
+    session = np.repeat(np.arange(len(user)), rng.integers(1, 4, len(user)))
+    level = rng.normal(8, 1, users + 20)[user[session]]
+    events = pd.DataFrame({
+        "user": user[session],
+        "session": session % 1000,
+        "at": START + pd.to_timedelta(began[session] + rng.integers(0, 600, len(session)), "s"),
+        "amount": np.where(rng.random(len(session)) < 0.1, np.nan, np.round(rng.normal(level, 1), 2)),
+        "clicked": rng.random(len(session)) < 0.4,
+        "kind": rng.choice(["a", "b"], len(session)),
+        "fired": rng.random(len(session)) < 0.06,
+    })  # fmt: skip
+    return {"a": assignments, "e": events}
+
+
+def spec_of(metrics=METRICS, **sections):
+    return {
+        "assignments": {"table": "a", "unit": "user", "variant": "variant", "time": "at"},
+        "window": {"start": "2026-02-01", "end": "2026-02-13"},
+        "events": {"e": {"table": "e", "time": "at", "session": "session"}},
+        "metrics": metrics,
+    } | sections
+
+
+def with_history(spec):
+    return spec | {"window": spec["window"] | {"history": "8d"}}
+
+
+def flat(columns, metric=None, assignments=None, **sections):
+    """Analyse one table, by default the mean of `y` by `v`."""
+    spec = {
+        "assignments": {"table": "t", "variant": "v"} | (assignments or {}),
+        "metrics": {"y": metric or {"mean": "y"}},
+    }
+    return undilute.analyze(
+        spec | sections, {"t": pd.DataFrame(columns) if isinstance(columns, dict) else columns}
+    )
+
+
+def arms(units, share=0.5, seed=0):
+    return np.where(np.random.default_rng([seed, 9]).random(units) < share, "treatment", "control")
+
+
+def row(result, method="adjusted", metric=None, variant=None, segment=None):
+    [found] = [
+        effect
+        for effect in result.effects
+        if (effect.method, effect.segment) == (method, segment)
+        and metric in (None, effect.metric)
+        and variant in (None, effect.variant)
+    ]
+    return found
+
+
+def codes(result, severity=None):
+    return {finding.code for finding in result.findings if severity in (None, finding.severity)}
+
+
+def message(result, code):
+    return next(finding.message for finding in result.findings if finding.code == code)
+
+
+def assert_same(one, other, rel=1e-8):
+    """The same plain data, with numbers equal to within `rel`."""
+    if isinstance(one, dict):
+        assert one.keys() == other.keys()
+        one, other = list(one.items()), [(key, other[key]) for key in one]
+    if isinstance(one, list | tuple):
+        assert len(one) == len(other), (one, other)
+        for left, right in zip(one, other, strict=True):
+            try:
+                assert_same(left, right, rel)
+            except AssertionError as error:
+                raise AssertionError(f"{error}\nin {str(left)[:200]}") from None
+    else:
+        assert one == (pytest.approx(other, rel=rel, abs=1e-11) if isinstance(other, float) else other), (
+            one,
+            other,
+        )
+
+
+def assert_same_effects(one, other, rel=1e-8):
+    assert one.effects
+    assert_same(one.to_dict()["effects"], other.to_dict()["effects"], rel)
