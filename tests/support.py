@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import undilute
+from undilute.interleaving import interleave
 
 START = pd.Timestamp("2026-02-01")
 DAY = pd.Timedelta(days=1)
@@ -113,3 +114,30 @@ def assert_same(one, other, rel=1e-8):
 def assert_same_effects(one, other, rel=1e-8):
     assert one.effects
     assert_same(one.to_dict()["effects"], other.to_dict()["effects"], rel)
+
+
+def interleaved(users=1_500, method="cbi", rankers=("old", "new"), requests=1, rotate=0, seed=0):
+    """A log, its outcomes, and the true difference. Showing an item from 10 up raises its chance by 0.2."""
+    rng, log, outcomes, gains = np.random.default_rng(seed), [], [], []
+    for user in range(users):
+        liking, luck, seen = rng.beta(1, 2) * rng.random(100) ** 2, rng.random(100), set()
+        offered = {name: set() for name in rankers}
+        for request in range(requests):
+            first = user % 3 + rotate * request
+            lists = {
+                name: list(range(first + 4 * place, first + 4 * place + 6))
+                for place, name in enumerate(rankers)
+            }
+            mixed = interleave(lists, method, f"{seed}:{user}")
+            log += mixed.records(user, request, START + request * DAY, dict(enumerate(liking)))
+            seen |= set(mixed.items)
+            offered = {name: offered[name] | set(items) for name, items in lists.items()}
+        bought = [
+            item for item in range(100) if luck[item] < liking[item] + 0.2 * (item >= 10 and item in seen)
+        ]
+        outcomes += [{"unit": user, "item": item, "bought": True, "time": START + 9 * DAY} for item in bought]
+        caused = [
+            sum(min(0.2, 1 - liking[item]) for item in offered[name] if item >= 10) / 6 for name in rankers
+        ]
+        gains.append(caused[-1] - caused[0])
+    return pd.DataFrame(log), pd.DataFrame(outcomes), float(np.mean(gains))

@@ -15,6 +15,8 @@ from undilute.stats.moments import COUNTED, FIRST_COVARIATE, Array, Moments
 ARM, STRATUM, FIRST_GROUP = range(3)
 # Sums of squares lose this many times their precision before a column is shifted and summed again.
 _TOLERATED_LOSS = 1e4
+# Past this, a sum counts as infinite: its own square would be.
+LARGEST_SUM = 1e100
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,12 @@ class Cells:
             return cls(np.zeros((0, len(keys)), int), np.zeros((0, layout.width)))
         sums = np.hstack([np.zeros((len(parts[0]), 1)), *(part[:, len(keys) :] for part in parts)])
         return cls(parts[0][:, : len(keys)].astype(int), sums)
+
+    def discard_infinite(self) -> Array:
+        """Set such sums to 0, which drops a covariate, and say which they were."""
+        broken: Array = np.asarray(~(np.abs(self.sums) < LARGEST_SUM).all(0))
+        self.sums[:, broken] = 0.0
+        return broken
 
 
 @dataclass(frozen=True)

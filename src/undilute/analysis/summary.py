@@ -138,7 +138,8 @@ class Summary:
             most,
             self.source.dialect,
         )
-        rows = np.nan_to_num(self.source.fetch(sql, "largest residuals"), posinf=0.0, neginf=0.0)
+        rows = self.source.fetch(sql, "largest residuals")
+        rows = np.where(np.abs(rows) < LARGEST_SUM**0.5, rows, 0.0)
         distinct = list(dict.fromkeys(names))
         found = rows[:, : len(keys)].astype(int)
         return (
@@ -191,12 +192,11 @@ class Summariser:
             cells = Cells.fetch(
                 self.prepared.engine, layout, grouping.table, keys, f"sums for {grouping.name}"
             )
-            broken = ~np.isfinite(cells.sums).all(0)
+            broken = cells.discard_infinite()
             if self.prepared.plan.trusting and (
                 broken.any() or cells.sums[:, COUNT].sum() != self.prepared.units.sum()
             ):
                 raise Gaps
-            cells.sums[:, broken] = 0.0
             shifts = {recipe: shifts_needed(cells.sums.sum(0)[ruler]) for recipe, ruler in rulers.items()}
             if not any(shift.any() for shift in shifts.values()):
                 break

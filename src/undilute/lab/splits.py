@@ -74,7 +74,7 @@ class Splits:
         self.cells = Cells.fetch(
             prepared.engine, layout, "_buckets", ("0", strata, "__bucket"), "sums for each bucket"
         )
-        np.nan_to_num(self.cells.sums, copy=False, posinf=0.0, neginf=0.0)
+        self.cells.discard_infinite()
         buckets, self.bucket_of = np.unique(self.cells.keys[:, FIRST_GROUP], return_inverse=True)
         self.buckets, self.units = len(buckets), self.cells.sums[:, COUNT].sum()
         own_bucket = self.cells.keys[:, FIRST_GROUP] >= BUCKETS

@@ -1,0 +1,267 @@
+"""Every engine gives DuckDB's answers. PostgreSQL needs UNDILUTE_POSTGRES, a URL of a role that may create tables."""
+
+import os
+import shutil
+import uuid
+from urllib.parse import urlsplit
+
+import duckdb
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from support import METRICS, assert_same, interleaved, logs, row, spec_of, with_history
+
+import undilute
+from undilute import UndiluteError
+
+pytestmark = pytest.mark.xdist_group("engines")
+ODD = '値 "x" `y` it\'s'
+PASSWORD = "hunter2-secret"
+
+
+def make_tables():
+    tables = logs(7, users=700, variants=("control", "o'b\\c%"))
+    a, e = tables["a"], tables["e"]
+    a.loc[::9, "age"] = np.nan
+    a.loc[::11, "country"] = None
+    a[ODD] = np.where(a["user"] % 2, "x'; --", "Y\\")
+    later = a[:4].assign(at=a["at"] + pd.Timedelta(days=1), variant="control")
+    e = e.assign(
+        at=e["at"].dt.tz_localize("UTC"),
+        id=np.arange(len(e)) // 1.01,
+        spend=np.exp(e["amount"] * 1.5 - 10),
+        n=e["session"] % 3,
+    )
+    e[ODD] = e["amount"]
+    orders = pd.DataFrame(
+        {
+            "user": e["user"].astype(str),
+            "day": e["at"].dt.date,
+            "amount": e["amount"],
+            "session": e["session"],
+        }
+    )[::3]
+    log, outcomes, _ = interleaved(200, requests=2)
+    drafted = interleaved(200, "team_draft")[0]
+    return {
+        "a": pd.concat([a, later]),
+        "flat": a,
+        "e": e,
+        "orders": orders,
+        "log": log,
+        "drafted": drafted,
+        "outcomes": outcomes,
+    }
+
+
+TABLES = {name: pa.Table.from_pandas(table, preserve_index=False) for name, table in make_tables().items()}
+
+
+def on_duckdb():
+    connection = duckdb.connect()
+    for name, table in TABLES.items():
+        connection.from_arrow(table).create(name)
+    yield connection
+
+
+def on_postgres():
+    psycopg = pytest.importorskip("psycopg", reason="PostgreSQL needs the extra postgres")
+    url = os.environ.get("UNDILUTE_POSTGRES") or pytest.skip(
+        "UNDILUTE_POSTGRES does not name a PostgreSQL server"
+    )
+    name, server = f"undilute_{uuid.uuid4().hex}", urlsplit(url)
+    with psycopg.connect(url, autocommit=True) as admin:
+        admin.execute(f"CREATE DATABASE {name}")
+        admin.execute(f"CREATE ROLE {name} LOGIN PASSWORD '{PASSWORD}'")
+        admin.execute(f"REVOKE TEMPORARY ON DATABASE {name} FROM PUBLIC")
+        with psycopg.connect(server._replace(path=name).geturl()) as owner:
+            for table in TABLES:
+                copy_table(owner, table)
+            owner.execute(f"GRANT SELECT ON ALL TABLES IN SCHEMA public TO {name}; ANALYZE")
+        yield f"postgresql://{name}:{PASSWORD}@{server.hostname}:{server.port}/{name}"
+        admin.execute(f"DROP DATABASE {name} WITH (FORCE)")
+        admin.execute(f"DROP ROLE {name}")
+
+
+def copy_table(connection, name):
+    relation = duckdb.from_arrow(TABLES[name])
+    kinds = (str(kind).replace("DOUBLE", "FLOAT8").replace("_NS", "") for kind in relation.types)
+    columns = ", ".join(
+        '"{}" {}'.format(column.replace('"', '""'), kind)
+        for column, kind in zip(relation.columns, kinds, strict=True)
+    )
+    connection.execute(f"CREATE TABLE {name} ({columns})")
+    with connection.cursor().copy(f"COPY {name} FROM STDIN") as copy:
+        for record in TABLES[name].to_pylist():
+            copy.write_row(list(record.values()))
+
+
+def on_spark(folder):
+    pyspark = pytest.importorskip("pyspark.sql", reason="Spark needs the extra spark")
+    if not shutil.which("java"):
+        pytest.skip("Spark needs Java")
+    os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+    builder = pyspark.SparkSession.builder.master("local[1]").config("spark.ui.enabled", "false")
+    builder = builder.config("spark.sql.shuffle.partitions", "2").config(
+        "spark.sql.warehouse.dir", str(folder)
+    )
+    session = builder.config("spark.sql.session.timeZone", "Asia/Kolkata").getOrCreate()
+    for name, table in TABLES.items():
+        duckdb.from_arrow(table).write_parquet(str(folder / f"{name}.parquet"))
+        session.read.parquet(str(folder / f"{name}.parquet")).createTempView(name)
+    yield session
+    assert {table.name for table in session.catalog.listTables()} == set(TABLES)
+    assert session.sparkContext._jsc.getPersistentRDDs().isEmpty()
+    assert session.conf.get("spark.sql.session.timeZone") == "Asia/Kolkata"
+    session.stop()
+
+
+@pytest.fixture(scope="module", params=["duckdb", "postgres", "spark"])
+def engine(request, tmp_path_factory):
+    start = {
+        "duckdb": on_duckdb,
+        "postgres": on_postgres,
+        "spark": lambda: on_spark(tmp_path_factory.mktemp("spark")),
+    }
+    yield from start[request.param]()
+
+
+EVENTS = {
+    "e": {"table": "e", "time": "at", "session": "session", "id": "id"},
+    "orders": {"table": "orders", "time": "day", "session": "session"},
+}
+WINDOW = {"start": "2026-02-01", "end": "2026-02-13", "history": "8d", "timezone": "America/St_Johns"}
+ORDERS = {"events": "orders", "sum": "amount"}
+WHALES = {
+    "events": "e",
+    "sum": "spend",
+    "cap": 0.95,
+    "focus": "typical",
+    "strata": {"quantiles": [0.5], "weights": [1, 2, 3]},
+}
+SPECS = {
+    "kinds": spec_of(
+        METRICS
+        | {
+            "orders": ORDERS,
+            "odd": {"events": "e", "mean": ODD, "covariates": ["age", ODD]},
+            "divided": {"events": "e", "mean": "n / (n * 2)"},
+        },
+        events=EVENTS,
+        window=WINDOW,
+    ),
+    "user scope": spec_of(
+        {kind: METRICS[kind] for kind in ("any", "ratio")} | {"orders": ORDERS},
+        events=EVENTS,
+        trigger={"events": "e", "when": "fired"},
+        analysis={"methods": "all"},
+    ),
+    "session scope": spec_of(
+        {"sessions": METRICS["sessions"], "orders": ORDERS},
+        events=EVENTS,
+        trigger={"events": "e", "when": "fired", "scope": "session"},
+        analysis={"methods": "all"},
+    ),
+    "whales": with_history(spec_of({"spend": WHALES}, analysis={"segments": [[ODD, "country"]]})),
+    "days": spec_of(
+        {"sum": METRICS["sum"]},
+        window=WINDOW | {"follow": "5d"},
+        trigger={"events": "e", "when": "fired"},
+        analysis={"daily": True, "sequential": True, "planned_units": 900},
+    ),
+    "one table": {
+        "assignments": {"query": "SELECT * FROM flat WHERE age IS NULL OR age > 20", "variant": "variant"},
+        "metrics": {
+            "age": {"mean": "age + 1000000000", "strata": {"by": "country"}},
+            "old": {"any": "age > 50"},
+        },
+    },
+}
+
+
+def answers(result):
+    return {
+        name: value for name, value in result.to_dict().items() if name not in ("sql", "inputs", "frozen")
+    }
+
+
+@pytest.mark.parametrize("name", SPECS)
+def test_analyses_agree(engine, name):
+    found = undilute.analyze(SPECS[name], engine=engine)
+    assert_same(answers(found), answers(undilute.analyze(SPECS[name], TABLES)))
+    assert all(effect.se for effect in found.effects if effect.headline and effect.segment is None)
+    assert name != "whales" or row(found, "raw").tail_aware
+    assert PASSWORD not in found.to_json()
+
+
+@pytest.mark.parametrize(("log", "prediction"), [("log", "prediction"), ("drafted", None)])
+def test_comparisons_agree(engine, log, prediction):
+    found, expected = (
+        undilute.compare(log, "outcomes", "bought", "old", prediction, **where)
+        for where in ({"engine": engine}, {"tables": TABLES})
+    )
+    assert_same(answers(found), answers(expected))
+
+
+def test_calibration_and_plans_agree_within_their_simulation(engine):
+    spec = with_history(spec_of({"sum": METRICS["sum"]}))
+    for verb, section, figure in (
+        (undilute.calibrate, "calibration", "spread"),
+        (undilute.plan, "plan", "units"),
+    ):
+        found, expected = (
+            getattr(verb(spec, lift=0.2, **where), section)[-1]
+            for where in ({"engine": engine}, {"tables": TABLES})
+        )
+        assert getattr(found, figure) == pytest.approx(getattr(expected, figure), rel=0.2)
+
+
+def test_explained_sql_runs_on_its_engine(engine):
+    spec = with_history(spec_of({"sessions": METRICS["sessions"]}, trigger={"events": "e", "when": "fired"}))
+    dialect = "postgres" if isinstance(engine, str) else "spark" if hasattr(engine, "catalog") else "duckdb"
+    sql = undilute.explain(spec, TABLES, dialect=dialect).rstrip(";")
+    if dialect == "postgres":
+        with pytest.importorskip("psycopg").connect(engine) as connection:
+            rows = connection.execute(sql.encode()).fetchall()
+    else:
+        rows = engine.sql(sql).collect() if dialect == "spark" else engine.sql(sql).fetchall()
+    assert [found[2] for found in rows] == list(undilute.analyze(spec, TABLES).units.values())
+
+
+def test_errors_are_ours_and_hold_no_password(engine):
+    for change in (
+        {"assignments": {"table": "nowhere", "variant": "v", "unit": "u"}},
+        {"metrics": {"m": {"events": "e", "sum": "no_such_function(amount)"}}},
+    ):
+        with pytest.raises(UndiluteError, match=r"nowhere|no_such_function") as raised:
+            undilute.analyze(spec_of() | change, engine=engine)
+        assert PASSWORD not in str(raised.value)
+
+
+@pytest.mark.parametrize("engine", ["spark"], indirect=True)
+def test_spark_takes_its_own_frames_local_frames_and_files(engine, tmp_path):
+    spec, cached = (
+        spec_of({"sum": METRICS["sum"], "orders": ORDERS}, events=EVENTS),
+        engine.table("e").selectExpr("*", "2 AS two").cache(),
+    )
+    duckdb.from_arrow(TABLES["a"]).write_csv(str(tmp_path / "a.csv"))
+    in_file = spec | {"assignments": spec["assignments"] | {"table": str(tmp_path / "a.csv")}}
+    found = undilute.analyze(in_file, {"e": cached, "orders": TABLES["orders"].to_pandas()})
+    assert_same(answers(found), answers(undilute.analyze(spec, TABLES)))
+    assert cached.storageLevel.useMemory
+    cached.unpersist(blocking=True)
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        f"postgresql://me:{PASSWORD}@/db?host=/no/such/folder",
+        f"postgresql://me:{PASSWORD}%zz@[",
+        f"postgre://me:{PASSWORD}@x",
+    ],
+)
+def test_a_bad_url_does_not_show_its_password(url):
+    with pytest.raises(UndiluteError) as raised:
+        undilute.analyze(spec_of(), engine=url)
+    assert PASSWORD not in str(raised.value)

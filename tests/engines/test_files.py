@@ -1,0 +1,172 @@
+"""Files as people save them give the clean file's result, or a message that names the cause."""
+
+import gzip
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import arms, assert_same_effects, row
+
+import undilute
+from undilute import UndiluteError
+
+N = 300
+RNG = np.random.default_rng(0)
+TABLE = pd.DataFrame({
+    "id": [f"{i:03}" for i in range(N)],
+    "v": arms(N),
+    "at": pd.Timestamp("2026-02-01") + pd.to_timedelta(RNG.integers(0, 20, N), "D"),
+    "y": np.where(np.arange(N) % 50 == 9, np.nan, RNG.uniform(0, 3_000, N).round(2)),
+    "country": RNG.choice(["NA", "Côte"], N),
+})  # fmt: skip
+CLEAN = TABLE.to_csv(index=False)
+
+
+def analyse(table, **keys):
+    source = {
+        "table": "t" if isinstance(table, pd.DataFrame) else str(table),
+        "unit": "id",
+        "variant": "v",
+        "time": "at",
+    }
+    spec = {"assignments": source | keys, "window": {"end": "2026-02-15"}, "metrics": {"y": {"mean": "y"}}}
+    return undilute.analyze(
+        spec | {"analysis": {"segments": ["country"]}},
+        {"t": table} if isinstance(table, pd.DataFrame) else None,
+    )
+
+
+def saved(tmp_path, content, name="t.csv"):
+    (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return tmp_path / name
+
+
+def csv(table=TABLE, **options):
+    return table.to_csv(index=False, **options)
+
+
+def with_line(line, text=CLEAN, place=101):
+    lines = text.splitlines()
+    return "\n".join([*lines[: place - 1], line, *lines[place - 1 :]])
+
+
+FORMS = {
+    "clean": CLEAN,
+    "semicolons and decimal commas": csv(sep=";", decimal=","),
+    "semicolons": csv(sep=";"),
+    "tabs": csv(sep="\t"),
+    "BOM and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "title": "Our test\n\n" + CLEAN,
+    "padded title": "Our test,,,,\n,,,,\n" + CLEAN,
+    "empty rows": with_line("\n,,,,") + "\n\n",
+    "NA": csv(na_rep="NA"),
+    "header case and spaces": CLEAN.replace("id,v,at,y", "ID, V , At,Y"),
+    "spaces after commas": CLEAN.replace(",", ", "),
+    "thousands": csv(TABLE.assign(y=TABLE["y"].map("{:,.2f}".format))),
+    "German thousands": csv(
+        TABLE.assign(y=TABLE["y"].map(lambda y: f"{y:,.2f}".translate({44: 46, 46: 44}))), sep=";"
+    ),
+    "all quoted": csv(quoting=1),
+    "an id that starts with #": CLEAN.replace("\n100,", "\n#100,"),
+    **{
+        spelling: csv(date_format=spelling)
+        for spelling in (
+            "%d/%m/%Y",
+            "%m/%d/%Y",
+            "%d.%m.%y",
+            "%Y/%m/%d",
+            "%d-%b-%Y",
+            "%B %d, %Y",
+            "%m/%d/%Y %I:%M %p",
+            "%Y-%m-%dT09:00:00+09:00",
+        )
+    },
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_file_as_it_is_saved(tmp_path, form):
+    assert_same_effects(analyse(saved(tmp_path, FORMS[form])), analyse(TABLE))
+
+
+def test_gzip_a_folder_and_awkward_file_names(tmp_path):
+    path = saved(tmp_path, gzip.compress(CLEAN.encode()), "it's [1].csv.gz")
+    assert_same_effects(analyse(path), analyse(TABLE))
+    assert_same_effects(analyse(tmp_path), analyse(TABLE))
+
+
+EARLY = TABLE[TABLE["at"] < "2026-02-12"]
+WHOLE = TABLE.assign(y=1_000 + np.arange(N))
+
+
+@pytest.mark.parametrize(
+    ("content", "key", "value", "table"),
+    [
+        (csv(EARLY, date_format="%d/%m/%Y"), "date_format", "%d/%m/%Y", EARLY),
+        (csv(date_format="%Y%m%d"), "date_format", "%Y%m%d", TABLE),
+        (csv(WHOLE.assign(y=WHOLE["y"].map("{:,}".format))), "decimal", ".", WHOLE),
+        (
+            csv(WHOLE.assign(y=WHOLE["y"].map("{:,}".format).str.replace(",", ".")), sep=";"),
+            "decimal",
+            ",",
+            WHOLE,
+        ),
+        (CLEAN.encode("latin-1"), "encoding", "latin-1", TABLE),
+        (CLEAN.encode("utf-16"), "encoding", "utf-16", TABLE),
+    ],
+    ids=lambda value: value if isinstance(value, str) and len(value) < 20 else "",
+)
+def test_a_file_that_cannot_tell_names_the_key_that_settles_it(tmp_path, content, key, value, table):
+    with pytest.raises(UndiluteError, match=f"`{key}`"):
+        analyse(saved(tmp_path, content))
+    assert_same_effects(analyse(saved(tmp_path, content), **{key: value}), analyse(table))
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "x,control,2026-02-01,1,NA,extra",
+        "x,control",
+        "x,control,2026-02-01,12 EUR,NA",
+        "x,control,soon,1,NA",
+        'x,"control,2026-02-01,1,NA',
+    ],
+)
+@pytest.mark.parametrize(("copies", "place"), [(1, 3), (1, 101), (100, 29_000)])
+def test_a_row_that_does_not_parse_is_located(tmp_path, line, copies, place):
+    with pytest.raises(UndiluteError, match=rf"t\.csv, line {place}\b"):
+        analyse(saved(tmp_path, with_line(line, csv(pd.concat([TABLE] * copies)), place)))
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "said"),
+    [
+        ("", "t.csv", "is empty"),
+        ("id,v,at,y,country\n", "t.csv", "no row"),
+        (CLEAN.replace("country", "y"), "t.csv", "'y' twice"),
+        (CLEAN.replace("\n100,", "\n1.23457E+18,"), "t.csv", "lost its last digits"),
+        ("PK", "t.xlsx", "Save it as"),
+        ("not parquet at all", "t.parquet", r"t\.parquet"),
+        ('{"id": 1}\n{"id": ', "t.jsonl", r"t\.jsonl"),
+    ],
+    ids=lambda value: value[:12],
+)
+def test_a_file_that_cannot_be_used(tmp_path, content, name, said):
+    with pytest.raises(UndiluteError, match=said):
+        analyse(saved(tmp_path, content, name))
+
+
+def test_labels_and_long_ids_stay_text(tmp_path):
+    table = TABLE.assign(
+        v=np.where(TABLE["v"] == "control", "f", "t"),
+        id=[str(9_999_999_999_999_999_000 + i) for i in range(N)],
+    )
+    result = analyse(saved(tmp_path, csv(table)), control="f")
+    assert row(result, variant="t").effect == pytest.approx(row(analyse(TABLE)).effect)
+    assert row(result, segment={"country": "NA"}).control_units > 0
+
+
+def test_a_missing_file_suggests_the_nearest(tmp_path):
+    saved(tmp_path, CLEAN, "assignments.csv")
+    with pytest.raises(UndiluteError, match=r"Did you mean .*assignments\.csv"):
+        analyse(tmp_path / "asignments.csv")

@@ -1,0 +1,98 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from support import START, arms, codes
+
+import undilute
+from undilute.lab.worlds import Search
+
+N = 20_000
+X, E = np.random.default_rng(0).normal(size=(2, N))
+SPEC = {"assignments": {"table": "t", "variant": "v"}, "metrics": {"y": {"mean": "y", "covariates": ["x"]}}}
+TABLE = {"v": arms(N), "x": X, "y": 50 + 3**0.5 * X + E}
+NEEDED = (stats.norm.isf(0.025) + stats.norm.isf(0.2)) ** 2
+
+
+@pytest.mark.parametrize("real_effect", [0, 30])
+def test_calibration_matches_theory_whatever_the_real_effect(real_effect):
+    result = undilute.calibrate(
+        SPEC, {"t": TABLE | {"y": TABLE["y"] + real_effect * (TABLE["v"] == "treatment")}}, splits=2_000
+    )
+    raw, adjusted = result.calibration
+    assert ("real_effect_removed" in codes(result)) == bool(real_effect)
+    assert adjusted.traffic_multiple == pytest.approx(4, rel=0.15)
+    assert adjusted.detectable_lift == pytest.approx(np.sqrt(NEEDED * 4 / N) / 50, rel=0.06)
+    assert adjusted.power == pytest.approx(0.8, abs=0.04)
+    for found in (raw, adjusted):
+        assert (found.false_wins, found.false_losses, found.coverage) == pytest.approx(
+            (0.025, 0.025, 0.95), abs=0.015
+        )
+
+
+def test_the_seed_fixes_the_splits():
+    first, again, other = (
+        undilute.calibrate(SPEC, {"t": TABLE}, 100, seed=seed).calibration[0].spread for seed in (1, 1, 2)
+    )
+    assert first == pytest.approx(again) != other
+
+
+def test_yes_no_values_are_flipped_in_the_triggered_part_only():
+    world = Search(20_000, reach=0.5, rate=0.2, effect=0).draw()
+    world.spec["metrics"]["any"] = {"events": "searches", "any": "clicked"}
+    result = undilute.calibrate(world.spec, world.tables, 400, lift=0.01)
+    assert all(0.91 < one.coverage < 0.985 for one in result.calibration)
+    assert all(one.traffic_multiple > 3 for one in result.calibration if one.headline)
+    assert "room" in undilute.calibrate(world.spec, world.tables, 10, lift=0.9).calibration[0].unavailable
+
+
+@pytest.mark.parametrize(
+    ("keys", "analysis", "factor"),
+    [
+        ({}, {}, 4),
+        ({"split": {"control": 9, "b": 1}}, {}, 1 / 0.09),
+        ({}, {"sequential": True}, 4 * (3.035 + 0.8416) ** 2 / NEEDED),
+    ],
+)
+def test_planned_units_match_the_textbook(keys, analysis, factor):
+    spec = SPEC | {"assignments": {"table": "t", **keys}, "analysis": analysis}
+    result = undilute.plan(spec, {"t": TABLE}, "0.2%")
+    assert [one.units for one in result.plan] == pytest.approx(
+        [NEEDED * factor * variance / 0.1**2 for variance in (4, 1)], rel=0.1
+    )
+    assert result.settings["planned_units"] == result.plan[1].units
+
+
+def visits():
+    rng = np.random.default_rng(0)
+    user = np.repeat(np.arange(8_000), rng.poisson(rng.gamma(1, 6, 8_000)))
+    return pd.DataFrame(
+        {
+            "user": user,
+            "at": START - pd.to_timedelta(rng.uniform(0, 40, len(user)), "D"),
+            "y": rng.normal(10, 3, len(user)),
+        }
+    )
+
+
+def test_days_come_from_replaying_history_before_any_assignment_exists():
+    log = visits()
+    spec = {
+        "assignments": {"table": "not_yet.csv", "unit": "user", "variant": "variant"},
+        "window": {"start": "2026-02-01"},
+        "events": {"e": {"table": "e", "time": "at"}},
+        "metrics": {"y": {"events": "e", "mean": "y"}},
+    }
+    replay = [
+        log[log["at"] < START - pd.Timedelta(days=40 - day)].groupby("user")["y"].mean()
+        for day in range(1, 41)
+    ]
+    expected = next(
+        day for day, means in enumerate(replay, 1) if len(means) > NEEDED * 4 * means.var() / 0.2**2
+    )
+    found = undilute.plan(spec, {"e": log}, 0.02).plan[0]
+    assert abs(found.days - expected) <= 1
+    assert found.units_by_then == len(replay[found.days - 1])
+    assert "beyond the 40 days" in undilute.plan(spec, {"e": log}, 0.002).plan[0].unavailable
+    in_ten_days = undilute.plan(spec, {"e": log}, days=10).plan[0].detectable_lift
+    assert in_ten_days == pytest.approx(np.sqrt(NEEDED * 4 * replay[9].var() / len(replay[9])) / 10, rel=0.07)
