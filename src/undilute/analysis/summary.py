@@ -9,6 +9,7 @@ import numpy as np
 from undilute.analysis.cells import (
     ARM,
     FIRST_GROUP,
+    LARGEST_SUM,
     STRATUM,
     Cells,
     Slots,

@@ -1,0 +1,66 @@
+"""Seeded data for the timings, written as Parquet by DuckDB."""
+
+import duckdb
+
+METRICS = 10
+WINDOW = {"start": "2026-02-01", "end": "2026-02-15", "history": "14d"}
+
+
+def _uniform(key, salt):
+    return f"((hash(hash({key}), {salt}) >> 11) + 0.5) / 9007199254740992"
+
+
+def _write(path, query):
+    if not path.exists():
+        duckdb.connect(config={"memory_limit": "4GB"}).execute(f"COPY ({query}) TO '{path}'")
+    return str(path)
+
+
+def table(folder, users):
+    """One row per user: ten skewed metrics, each with its value before the experiment."""
+    columns = ", ".join(
+        f"round(-10 * ln({_uniform('i', 2 * m)}), 2) AS x{m}, round(x{m} / 2 - 10 * ln({_uniform('i', 2 * m + 1)}), 2) AS y{m}"
+        for m in range(METRICS)
+    )
+    return _write(folder / f"table-{users}.parquet", f"SELECT (hash(i) >> 20 & 1)::INT AS variant, {columns} FROM range({users}) r(i)")
+
+
+def _id(number, text_ids):
+    return f"'u' || to_hex(hash({number}))" if text_ids else f"({number} * 7 + 100)::BIGINT"
+
+
+def logs(folder, users, events, text_ids=False, days=28):
+    """Users enter over a week. Events come in time order, three to a session, over four weeks."""
+    name = f"{users}-{events}-{days}-{'text' if text_ids else 'int'}"
+    assignments = f"""
+        SELECT {_id("i", text_ids)} AS user_id, (hash(i) >> 20 & 1)::INT AS variant,
+          TIMESTAMP '2026-02-01' + to_seconds((604800 * {_uniform("i", 1)})::INT) AS assigned_at,
+          'c' || floor(50 * {_uniform("i", 2)})::INT AS country
+        FROM range({users}) r(i) ORDER BY assigned_at"""
+    rows = f"""
+        SELECT {_id("who", text_ids)} AS user_id, i // 3 AS session_id,
+          TIMESTAMP '2026-01-18' + to_seconds((i * {days * 86_400} // {events})::INT) AS happened_at,
+          round(ln({_uniform("i", 4)}) * ln({_uniform("who", 5)}) * 10, 2) AS amount,
+          {_uniform("i", 6)} < {_uniform("who", 7)} AS clicked, {_uniform("i", 8)} < 0.01 AS eligible
+        FROM (SELECT i, floor({users} * {_uniform("i // 3", 3)})::BIGINT AS who FROM range({events}) r(i))"""
+    return _write(folder / f"assignments-{name}.parquet", assignments), _write(folder / f"events-{name}.parquet", rows)
+
+
+def spec(assignments, events, **revenue):
+    return {
+        "assignments": {"table": assignments, "unit": "user_id", "variant": "variant", "time": "assigned_at"},
+        "window": WINDOW,
+        "events": {"log": {"table": events, "time": "happened_at"}},
+        "metrics": {"revenue": {"events": "log", "sum": "amount", **revenue}, "events": {"events": "log", "count": "*"}},
+    }
+
+
+def interleaving(folder, rows):
+    """A log of lists of 10 with no overlap, where each item is shown half the time."""
+    shown = "(i % 10 + hash(i // 10) % 10) % 10 < 5"
+    log = f"""
+        SELECT i // 20 AS unit, 0 AS request, ['old', 'new'][1 + i // 10 % 2] AS ranker, i % 20 + i // 20 % 1000 AS item,
+          {shown} AS shown, 0.5 AS propensity, {_uniform("i", 1)} AS prediction
+        FROM range({rows}) r(i)"""
+    outcomes = f"SELECT unit, item, 1 AS bought FROM ({log}) WHERE {_uniform('unit * 2000 + item', 2)} < prediction / 10"
+    return _write(folder / f"log-{rows}.parquet", log), _write(folder / f"outcomes-{rows}.parquet", outcomes)

@@ -1,0 +1,121 @@
+"""Time the product beside tea-tasting 2: python benchmarks/speed.py [TOPIC...] [--scale 0.1] [--data DIR]
+
+Each contender runs in a process of its own, so that its peak memory is its own. The time is the best of a few.
+"""
+
+import argparse
+import math
+import multiprocessing
+import re
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import data
+import works
+
+
+def _timed(work, who, arguments, options, repeats):
+    run, times = work(who, *arguments, **options), []
+    Path("/proc/self/clear_refs").write_text("5")  # forget the memory that making the data took
+    for _ in range(repeats):
+        began = time.perf_counter()
+        answer = run()
+        times.append(time.perf_counter() - began)
+    peak = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+    return min(times), peak / 2**20, answer
+
+
+def measure(work, who, *arguments, repeats=3, **options):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_timed, work, who, arguments, options, repeats).result()
+
+
+def race(title, work, *arguments, peers=("tea-tasting",), scan=True, repeats=3):
+    seconds, memory, answer = measure(work, "undilute", *arguments, repeats=repeats)
+    theirs = {peer: measure(work, peer, *arguments, repeats=repeats) for peer in peers}
+    if answer is not None and not all(math.isclose(answer, found[2], rel_tol=1e-2, abs_tol=1e-5) for found in theirs.values()):
+        raise SystemExit(f"{title}: the answers differ: {answer} against {theirs}")
+    others = "; ".join(f"{peer} {took:.3g} s, {used:.1f} GB" for peer, (took, used, _) in theirs.items())
+    floor = f"scan {measure(work, 'scan', *arguments, repeats=repeats)[0]:.2g} s" if scan else ""
+    print(f"| {title} | {seconds:.3g} s, {memory:.1f} GB | {others} | {min(theirs.values())[0] / seconds:.2f}× | {floor} |", flush=True)
+
+
+def relative(work, names, *arguments, repeats=2, **options):
+    found = {name: measure(work, name, *arguments, repeats=repeats, **options) for name in names}
+    for name, (seconds, memory, _) in found.items():
+        print(f"| {name} | {seconds:.3g} s | {seconds / found[names[0]][0]:.2f}× | {memory:.1f} GB |", flush=True)
+
+
+def tables(folder, size):
+    """10 CUPED metrics on a table with one row per user."""
+    for kind in ("pandas", "Polars", "Arrow", "Parquet"):
+        race(f"{size(5_000_000):,} users, {kind}", works.table, folder, size(5_000_000), kind)
+
+
+def small(folder, _):
+    """The same on 10,000 users."""
+    race("from a cold start", works.cold, folder, 10_000, repeats=5)
+    for kind in ("Polars", "pandas"):
+        race(f"in a running process, {kind}", works.table, folder, 10_000, kind, repeats=20)
+
+
+def events(folder, size):
+    """Raw events, against hand-written DuckDB or Polars followed by tea-tasting."""
+    for text_ids in (False, True):
+        title = f"{size(30_000_000):,} events, {'text' if text_ids else 'integer'} ids"
+        race(title, works.events, folder, size(2_000_000), size(30_000_000), text_ids, peers=("DuckDB", "Polars"), repeats=2)
+
+
+def splits(folder, size):
+    """1,000 A/A splits. The product also runs 1,000 with a lift, and for two methods."""
+    race(f"{size(200_000):,} users", works.splits, folder, size(200_000), 1_000, scan=False, repeats=2)
+    relative(works.tail_check, ["without", "with the tail check"], folder, size(5_000_000), repeats=7)
+
+
+def features(folder, size):
+    """Each feature against the plain analysis, on 10 million events of a million users."""
+    names = ["plain", "trigger", "trigger with sessions", "session scope", "strata", "cap", "tail-aware intervals"]
+    shape = folder, size(1_000_000), size(10_000_000)
+    relative(works.feature, [*names, "50 segments", "14 days", "calibrate", "plan"], *shape, repeats=1)
+    relative(works.month, ["plain", "30 days and 50 segments"], *shape, repeats=1)
+
+
+def interfaces(folder, size):
+    """A trigger and strata through each kind of input, on a shape that nothing was tuned to."""
+    for users, rows, text_ids in ((3_000, 400_000, True), (size(700_000), size(3_000_000), False), (size(700_000), size(3_000_000), True)):
+        kinds = {kind: measure(works.feature, "trigger and strata", folder, users, rows, kind, text_ids, repeats=2)[0] for kind in ("Parquet", "pandas", "Polars", "Arrow")}
+        print(f"| {users:,} users, {rows:,} events, {'text' if text_ids else 'integer'} ids |", *(f"{kind} {took:.2f} s |" for kind, took in kinds.items()))
+
+
+def interleaving(folder, size):
+    """10,000 calls on lists of 10; one first call on lists of 1,000; `compare` on 20 million rows."""
+    relative(works.serving, ["random.sample", "cbi", "epi", "agree", "team_draft"], folder, 10, 10_000, repeats=5)
+    relative(works.serving, ["cbi"], folder, 1_000, 1, repeats=1)
+    relative(works.compare, ["compare"], folder, size(20_000_000), repeats=1)
+
+
+def scale(folder, size):
+    """A trigger, history and strata, at five events a user, with default settings."""
+    for users in (size(4_000_000), size(40_000_000)):
+        paths = data.logs(folder, users, 5 * users)
+        seconds, memory, _ = measure(works.feature, "trigger and strata", folder, users, 5 * users, repeats=1)
+        print(f"| {users:,} users | {seconds:.1f} s | {memory:.1f} GB |", flush=True)
+        for path in paths:
+            Path(path).unlink()
+
+
+TOPICS = [tables, small, events, splits, features, interfaces, interleaving, scale]
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("topics", nargs="*", metavar="TOPIC", help=", ".join(topic.__name__ for topic in TOPICS))
+    parser.add_argument("--scale", type=float, default=1.0, help="multiplies the sizes")
+    parser.add_argument("--data", type=Path, help="a folder to keep the data in; by default it is deleted")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as temporary:
+        for topic in TOPICS:
+            if topic.__name__ in (arguments.topics or [topic.__name__]):
+                print(f"\n## {topic.__name__}: {topic.__doc__}", flush=True)
+                topic(arguments.data or Path(temporary), lambda count: int(count * arguments.scale))

@@ -1,0 +1,170 @@
+"""Each piece of work, for the product, for its peers, and as a bare scan. A work returns an effect to compare."""
+
+import subprocess
+import sys
+
+import data
+import duckdb
+import numpy as np
+
+import undilute
+
+PEER_SCRIPT = """
+import polars, tea_tasting as tt
+metrics = {{f"y{{m}}": tt.Mean(f"y{{m}}", f"x{{m}}") for m in range(10)}}
+print(tt.Experiment(metrics).analyze(polars.read_parquet("{path}")))
+"""
+
+
+def frame(path, kind):
+    if kind == "Parquet":
+        return path
+    relation = duckdb.sql(f"FROM '{path}'")
+    return {"pandas": relation.df, "Polars": relation.pl, "Arrow": relation.to_arrow_table}[kind]()
+
+
+def analyze(spec, tables=None, metric=0, **options):
+    return [e.effect for e in undilute.analyze(spec, tables, **options).effects if e.headline][metric]
+
+
+def tea(metrics, rows):
+    import tea_tasting as tt
+
+    result = tt.Experiment({name: tt.Mean(*columns) for name, columns in metrics.items()}).analyze(rows)
+    return next(iter(result.values())).effect_size
+
+
+def table(who, folder, users, kind):
+    path = data.table(folder, users)
+    rows, names = frame(path, kind), {f"y{m}": (f"y{m}", f"x{m}") for m in range(data.METRICS)}
+    if who == "undilute":
+        metrics = {y: {"mean": y, "covariates": [x]} for y, x in names.values()}
+        spec = {"assignments": {"table": path if kind == "Parquet" else "rows", "variant": "variant"}, "metrics": metrics}
+        return lambda: analyze(spec, {} if kind == "Parquet" else {"rows": rows})
+    if who == "scan":
+        connection = duckdb.connect()
+        connection.register("rows", connection.read_parquet(path) if kind == "Parquet" else rows)
+        return lambda: connection.sql("SELECT SUM(COLUMNS(*)) FROM rows").fetchall() and None
+    import polars
+
+    return lambda: tea(names, polars.scan_parquet(path) if kind == "Parquet" else rows)
+
+
+def cold(who, folder, users):
+    path = data.table(folder, users)
+    metrics = "".join(f'[metrics.y{m}]\nmean = "y{m}"\ncovariates = ["x{m}"]\n' for m in range(data.METRICS))
+    (folder / "cold.toml").write_text(f'[assignments]\ntable = "{path}"\nvariant = "variant"\n{metrics}')
+    arguments = {
+        "undilute": ["-m", "undilute", "analyze", str(folder / "cold.toml")],
+        "tea-tasting": ["-c", PEER_SCRIPT.format(path=path)],
+        "scan": ["-c", f"import duckdb; duckdb.sql(\"SELECT SUM(COLUMNS(*)) FROM '{path}'\").fetchall()"],
+    }
+    return lambda: subprocess.run([sys.executable, *arguments[who]], check=True, capture_output=True) and None
+
+
+def by_duckdb(assignments, events):
+    return duckdb.connect().sql(f"""
+        SELECT variant, COALESCE(COLUMNS('revenue|events'), 0) FROM '{assignments}' LEFT JOIN (
+          SELECT user_id,
+            SUM(amount) FILTER (happened_at >= assigned_at) AS revenue, COUNT(*) FILTER (happened_at >= assigned_at) AS events,
+            SUM(amount) FILTER (happened_at < assigned_at) AS revenue0, COUNT(*) FILTER (happened_at < assigned_at) AS events0
+          FROM '{events}' JOIN '{assignments}' USING (user_id)
+          WHERE happened_at >= assigned_at - INTERVAL 14 DAY AND happened_at < '2026-02-15' GROUP BY user_id
+        ) USING (user_id)""").pl()  # fmt: skip
+
+
+def by_polars(assignments, events):
+    import polars as pl
+
+    users, at, since = pl.scan_parquet(assignments), pl.col("happened_at"), pl.col("assigned_at")
+    live, amount = at >= since, pl.col("amount")
+    totals = (
+        pl.scan_parquet(events)
+        .join(users.select("user_id", "assigned_at"), on="user_id")
+        .filter(at >= since - pl.duration(days=14), at < pl.datetime(2026, 2, 15))
+        .select("user_id", revenue=amount * live, events=live.cast(pl.Int32), revenue0=amount * ~live, events0=(~live).cast(pl.Int32))
+        .group_by("user_id")
+        .sum()
+    )
+    return users.select("user_id", "variant").join(totals, on="user_id", how="left").fill_null(0).collect(engine="streaming")
+
+
+def events(who, folder, users, rows, text_ids):
+    """Two metrics with history. The peers compute CUPED; the product computes that and its headline."""
+    paths = data.logs(folder, users, rows, text_ids)
+    if who == "undilute":
+        return lambda: undilute.analyze(data.spec(*paths)).effects[1].effect
+    if who == "scan":
+        return lambda: duckdb.sql(f"SELECT MAX(COLUMNS('user_id|_at|amount')) FROM '{paths[1]}'").fetchall() and None
+    by_hand = by_duckdb if who.startswith("DuckDB") else by_polars
+    return lambda: tea({name: (name, f"{name}0") for name in ("revenue", "events")}, by_hand(*paths))
+
+
+def splits(who, folder, users, count):
+    rows = frame(data.table(folder, users), "Polars").select("x0", "y0")
+    if who == "undilute":
+        spec = {"assignments": {"table": "rows"}, "metrics": {"y0": {"mean": "y0", "covariates": ["x0"]}}}
+        return lambda: undilute.calibrate(spec, {"rows": rows}, count) and None
+    import tea_tasting as tt
+
+    return lambda: tt.Experiment(y0=tt.Mean("y0", "x0")).simulate(rows, count, rng=0) and None
+
+
+def feature(name, folder, users, rows, kind="Parquet", text_ids=False, **options):
+    paths = data.logs(folder, users, rows, text_ids)
+    tables = {} if kind == "Parquet" else {path: frame(path, kind) for path in paths}
+    plain, trigger = data.spec(*paths), {"trigger": {"events": "log", "when": "eligible"}}
+    sessions = {"events": {"log": plain["events"]["log"] | {"session": "session_id"}}}
+    specs = {
+        "plain": plain,
+        "trigger": plain | trigger,
+        "trigger with sessions": plain | trigger | sessions,
+        "session scope": plain | sessions | {"trigger": trigger["trigger"] | {"scope": "session"}},
+        "strata": data.spec(*paths, strata="auto"),
+        "cap": data.spec(*paths, cap=0.999),
+        "tail-aware intervals": data.spec(*paths, sum="pow(amount, 4)"),
+        "trigger and strata": data.spec(*paths, strata="auto") | trigger,
+        "50 segments": plain | {"analysis": {"segments": ["country"]}},
+        "14 days": plain | {"analysis": {"daily": True}},
+    }
+    if name == "calibrate":
+        return lambda: undilute.calibrate(plain, tables) and None
+    if name == "plan":
+        return lambda: undilute.plan(plain | {"window": {"history": "14d"}}, tables, "2%") and None
+    return lambda: analyze(specs[name], tables, **options)
+
+
+def month(name, folder, users, rows):
+    """An experiment of 30 days, without history, since the log holds no more."""
+    plain = data.spec(*data.logs(folder, users, rows, days=30)) | {"window": {"start": "2026-01-18"}}
+    plain["assignments"].pop("time")
+    analysis = {"plain": {}, "30 days and 50 segments": {"daily": True, "segments": ["country"]}}[name]
+    return lambda: analyze(plain | {"analysis": analysis})
+
+
+def compare(_, folder, rows):
+    paths = data.interleaving(folder, rows)
+    return lambda: undilute.compare(*paths, "bought", "old", "prediction").effects[0].effect
+
+
+def tail_check(name, folder, users):
+    """The product with and without the sums and tests that watch the tail."""
+    if name == "without":
+        from undilute.analysis import summary
+        from undilute.sql import summaries
+
+        summaries.Layout.largest = lambda *_: summaries.ZERO
+        summary.Tails = lambda *_: None
+    return table("undilute", folder, users, "Parquet")
+
+
+def serving(name, _, length, calls):
+    import random
+
+    from undilute.interleaving import interleave
+
+    rng = np.random.default_rng(0)
+    old, new = (rng.choice(2 * length, length, replace=False).tolist() for _ in range(2))
+    if name == "random.sample":
+        return lambda: [random.sample(old + new, length) for _ in range(calls)] and None
+    return lambda: [interleave({"old": old, "new": new}, name, f"test-7:{user}") for user in range(calls)] and None
