@@ -7,12 +7,13 @@ WINDOW = {"start": "2026-02-01", "end": "2026-02-15", "history": "14d"}
 
 
 def _uniform(key, salt):
-    return f"((hash(hash({key}), {salt}) >> 11) + 0.5) / 9007199254740992"
+    return f"(((hash(({key}) * 31 + {salt}) >> 11)::BIGINT + 0.5e0) / 9007199254740992e0)"
 
 
 def _write(path, query):
     if not path.exists():
-        duckdb.connect(config={"memory_limit": "4GB"}).execute(f"COPY ({query}) TO '{path}'")
+        connection = duckdb.connect(config={"memory_limit": "4GB"})
+        connection.execute(f"SET enable_progress_bar = false; COPY ({query}) TO '{path}'")
     return str(path)
 
 
@@ -22,7 +23,10 @@ def table(folder, users):
         f"round(-10 * ln({_uniform('i', 2 * m)}), 2) AS x{m}, round(x{m} / 2 - 10 * ln({_uniform('i', 2 * m + 1)}), 2) AS y{m}"
         for m in range(METRICS)
     )
-    return _write(folder / f"table-{users}.parquet", f"SELECT (hash(i) >> 20 & 1)::INT AS variant, {columns} FROM range({users}) r(i)")
+    return _write(
+        folder / f"table-{users}.parquet",
+        f"SELECT (hash(i) >> 20 & 1)::INT AS variant, {columns} FROM range({users}) r(i)",
+    )
 
 
 def _id(number, text_ids):
@@ -43,7 +47,9 @@ def logs(folder, users, events, text_ids=False, days=28):
           round(ln({_uniform("i", 4)}) * ln({_uniform("who", 5)}) * 10, 2) AS amount,
           {_uniform("i", 6)} < {_uniform("who", 7)} AS clicked, {_uniform("i", 8)} < 0.01 AS eligible
         FROM (SELECT i, floor({users} * {_uniform("i // 3", 3)})::BIGINT AS who FROM range({events}) r(i))"""
-    return _write(folder / f"assignments-{name}.parquet", assignments), _write(folder / f"events-{name}.parquet", rows)
+    return _write(folder / f"assignments-{name}.parquet", assignments), _write(
+        folder / f"events-{name}.parquet", rows
+    )
 
 
 def spec(assignments, events, **revenue):
@@ -51,7 +57,10 @@ def spec(assignments, events, **revenue):
         "assignments": {"table": assignments, "unit": "user_id", "variant": "variant", "time": "assigned_at"},
         "window": WINDOW,
         "events": {"log": {"table": events, "time": "happened_at"}},
-        "metrics": {"revenue": {"events": "log", "sum": "amount", **revenue}, "events": {"events": "log", "count": "*"}},
+        "metrics": {
+            "revenue": {"events": "log", "sum": "amount", **revenue},
+            "events": {"events": "log", "count": "*"},
+        },
     }
 
 

@@ -143,11 +143,8 @@ def whale_tails(runs):
 def multiples(runs):
     """Traffic multiples from `calibrate`, at 50/50 and a lift of 10%."""
     data = {"Online Retail": scenes.retail()}
-    data |= {
-        "Complete Journey": scenes.journey(folder)
-        for folder in [os.environ.get("COMPLETE_JOURNEY")]
-        if folder
-    }
+    if folder := os.environ.get("COMPLETE_JOURNEY"):
+        data["Complete Journey"] = scenes.journey(folder)
     for name, (spec, tables) in data.items():
         for keys in ({}, {"strata": "auto", "cap": 0.99, "focus": "typical"}):
             found = undilute.calibrate(scenes.with_revenue(spec, **keys), tables, runs, lift=0.1).calibration

@@ -35,17 +35,25 @@ def measure(work, who, *arguments, repeats=3, **options):
 def race(title, work, *arguments, peers=("tea-tasting",), scan=True, repeats=3):
     seconds, memory, answer = measure(work, "undilute", *arguments, repeats=repeats)
     theirs = {peer: measure(work, peer, *arguments, repeats=repeats) for peer in peers}
-    if answer is not None and not all(math.isclose(answer, found[2], rel_tol=1e-2, abs_tol=1e-5) for found in theirs.values()):
+    if answer is not None and not all(
+        math.isclose(answer, found[2], rel_tol=1e-2, abs_tol=1e-5) for found in theirs.values()
+    ):
         raise SystemExit(f"{title}: the answers differ: {answer} against {theirs}")
     others = "; ".join(f"{peer} {took:.3g} s, {used:.1f} GB" for peer, (took, used, _) in theirs.items())
     floor = f"scan {measure(work, 'scan', *arguments, repeats=repeats)[0]:.2g} s" if scan else ""
-    print(f"| {title} | {seconds:.3g} s, {memory:.1f} GB | {others} | {min(theirs.values())[0] / seconds:.2f}× | {floor} |", flush=True)
+    print(
+        f"| {title} | {seconds:.3g} s, {memory:.1f} GB | {others} | {min(theirs.values())[0] / seconds:.2f}× | {floor} |",
+        flush=True,
+    )
 
 
 def relative(work, names, *arguments, repeats=2, **options):
     found = {name: measure(work, name, *arguments, repeats=repeats, **options) for name in names}
     for name, (seconds, memory, _) in found.items():
-        print(f"| {name} | {seconds:.3g} s | {seconds / found[names[0]][0]:.2f}× | {memory:.1f} GB |", flush=True)
+        print(
+            f"| {name} | {seconds:.3g} s | {seconds / found[names[0]][0]:.2f}× | {memory:.1f} GB |",
+            flush=True,
+        )
 
 
 def tables(folder, size):
@@ -65,7 +73,16 @@ def events(folder, size):
     """Raw events, against hand-written DuckDB or Polars followed by tea-tasting."""
     for text_ids in (False, True):
         title = f"{size(30_000_000):,} events, {'text' if text_ids else 'integer'} ids"
-        race(title, works.events, folder, size(2_000_000), size(30_000_000), text_ids, peers=("DuckDB", "Polars"), repeats=2)
+        race(
+            title,
+            works.events,
+            folder,
+            size(2_000_000),
+            size(30_000_000),
+            text_ids,
+            peers=("DuckDB", "Polars"),
+            repeats=2,
+        )
 
 
 def splits(folder, size):
@@ -76,7 +93,15 @@ def splits(folder, size):
 
 def features(folder, size):
     """Each feature against the plain analysis, on 10 million events of a million users."""
-    names = ["plain", "trigger", "trigger with sessions", "session scope", "strata", "cap", "tail-aware intervals"]
+    names = [
+        "plain",
+        "trigger",
+        "trigger with sessions",
+        "session scope",
+        "strata",
+        "cap",
+        "tail-aware intervals",
+    ]
     shape = folder, size(1_000_000), size(10_000_000)
     relative(works.feature, [*names, "50 segments", "14 days", "calibrate", "plan"], *shape, repeats=1)
     relative(works.month, ["plain", "30 days and 50 segments"], *shape, repeats=1)
@@ -84,14 +109,28 @@ def features(folder, size):
 
 def interfaces(folder, size):
     """A trigger and strata through each kind of input, on a shape that nothing was tuned to."""
-    for users, rows, text_ids in ((3_000, 400_000, True), (size(700_000), size(3_000_000), False), (size(700_000), size(3_000_000), True)):
-        kinds = {kind: measure(works.feature, "trigger and strata", folder, users, rows, kind, text_ids, repeats=2)[0] for kind in ("Parquet", "pandas", "Polars", "Arrow")}
-        print(f"| {users:,} users, {rows:,} events, {'text' if text_ids else 'integer'} ids |", *(f"{kind} {took:.2f} s |" for kind, took in kinds.items()))
+    for users, rows, text_ids in (
+        (3_000, 400_000, True),
+        (size(700_000), size(3_000_000), False),
+        (size(700_000), size(3_000_000), True),
+    ):
+        kinds = {
+            kind: measure(
+                works.feature, "trigger and strata", folder, users, rows, kind, text_ids, repeats=2
+            )[0]
+            for kind in ("Parquet", "pandas", "Polars", "Arrow")
+        }
+        print(
+            f"| {users:,} users, {rows:,} events, {'text' if text_ids else 'integer'} ids |",
+            *(f"{kind} {took:.2f} s |" for kind, took in kinds.items()),
+        )
 
 
 def interleaving(folder, size):
     """10,000 calls on lists of 10; one first call on lists of 1,000; `compare` on 20 million rows."""
-    relative(works.serving, ["random.sample", "cbi", "epi", "agree", "team_draft"], folder, 10, 10_000, repeats=5)
+    relative(
+        works.serving, ["random.sample", "cbi", "epi", "agree", "team_draft"], folder, 10, 10_000, repeats=5
+    )
     relative(works.serving, ["cbi"], folder, 1_000, 1, repeats=1)
     relative(works.compare, ["compare"], folder, size(20_000_000), repeats=1)
 
@@ -110,7 +149,9 @@ TOPICS = [tables, small, events, splits, features, interfaces, interleaving, sca
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("topics", nargs="*", metavar="TOPIC", help=", ".join(topic.__name__ for topic in TOPICS))
+    parser.add_argument(
+        "topics", nargs="*", metavar="TOPIC", help=", ".join(topic.__name__ for topic in TOPICS)
+    )
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the sizes")
     parser.add_argument("--data", type=Path, help="a folder to keep the data in; by default it is deleted")
     arguments = parser.parse_args()

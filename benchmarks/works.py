@@ -9,6 +9,7 @@ import numpy as np
 
 import undilute
 
+duckdb.execute("SET enable_progress_bar = false")
 PEER_SCRIPT = """
 import polars, tea_tasting as tt
 metrics = {{f"y{{m}}": tt.Mean(f"y{{m}}", f"x{{m}}") for m in range(10)}}
@@ -39,7 +40,10 @@ def table(who, folder, users, kind):
     rows, names = frame(path, kind), {f"y{m}": (f"y{m}", f"x{m}") for m in range(data.METRICS)}
     if who == "undilute":
         metrics = {y: {"mean": y, "covariates": [x]} for y, x in names.values()}
-        spec = {"assignments": {"table": path if kind == "Parquet" else "rows", "variant": "variant"}, "metrics": metrics}
+        spec = {
+            "assignments": {"table": path if kind == "Parquet" else "rows", "variant": "variant"},
+            "metrics": metrics,
+        }
         return lambda: analyze(spec, {} if kind == "Parquet" else {"rows": rows})
     if who == "scan":
         connection = duckdb.connect()
@@ -63,7 +67,9 @@ def cold(who, folder, users):
 
 
 def by_duckdb(assignments, events):
-    return duckdb.connect().sql(f"""
+    connection = duckdb.connect()
+    connection.execute("SET enable_progress_bar = false")
+    return connection.sql(f"""
         SELECT variant, COALESCE(COLUMNS('revenue|events'), 0) FROM '{assignments}' LEFT JOIN (
           SELECT user_id,
             SUM(amount) FILTER (happened_at >= assigned_at) AS revenue, COUNT(*) FILTER (happened_at >= assigned_at) AS events,
@@ -82,11 +88,22 @@ def by_polars(assignments, events):
         pl.scan_parquet(events)
         .join(users.select("user_id", "assigned_at"), on="user_id")
         .filter(at >= since - pl.duration(days=14), at < pl.datetime(2026, 2, 15))
-        .select("user_id", revenue=amount * live, events=live.cast(pl.Int32), revenue0=amount * ~live, events0=(~live).cast(pl.Int32))
+        .select(
+            "user_id",
+            revenue=amount * live,
+            events=live.cast(pl.Int32),
+            revenue0=amount * ~live,
+            events0=(~live).cast(pl.Int32),
+        )
         .group_by("user_id")
         .sum()
     )
-    return users.select("user_id", "variant").join(totals, on="user_id", how="left").fill_null(0).collect(engine="streaming")
+    return (
+        users.select("user_id", "variant")
+        .join(totals, on="user_id", how="left")
+        .fill_null(0)
+        .collect(engine="streaming")
+    )
 
 
 def events(who, folder, users, rows, text_ids):
@@ -95,7 +112,10 @@ def events(who, folder, users, rows, text_ids):
     if who == "undilute":
         return lambda: undilute.analyze(data.spec(*paths)).effects[1].effect
     if who == "scan":
-        return lambda: duckdb.sql(f"SELECT MAX(COLUMNS('user_id|_at|amount')) FROM '{paths[1]}'").fetchall() and None
+        return lambda: (
+            duckdb.sql(f"SELECT BIT_XOR(HASH(COLUMNS('user_id|_at|amount'))) FROM '{paths[1]}'").fetchall()
+            and None
+        )
     by_hand = by_duckdb if who.startswith("DuckDB") else by_polars
     return lambda: tea({name: (name, f"{name}0") for name in ("revenue", "events")}, by_hand(*paths))
 
@@ -167,4 +187,6 @@ def serving(name, _, length, calls):
     old, new = (rng.choice(2 * length, length, replace=False).tolist() for _ in range(2))
     if name == "random.sample":
         return lambda: [random.sample(old + new, length) for _ in range(calls)] and None
-    return lambda: [interleave({"old": old, "new": new}, name, f"test-7:{user}") for user in range(calls)] and None
+    return lambda: (
+        [interleave({"old": old, "new": new}, name, f"test-7:{user}") for user in range(calls)] and None
+    )

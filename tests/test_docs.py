@@ -29,7 +29,11 @@ def logs(tmp_path_factory):
     return demo.write(tmp_path_factory.mktemp("docs"))[0].parent
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if re.search("```(sh|python|toml)", read(page))], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if re.search("```(sh|python|toml)", read(page))],
+    ids=lambda page: page.name,
+)
 def test_examples_run(page, logs, tmp_path, monkeypatch):
     """A TOML example's sections take the place of the demo's."""
     shutil.copytree(logs, tmp_path / "undilute-demo")
@@ -40,9 +44,13 @@ def test_examples_run(page, logs, tmp_path, monkeypatch):
             exec(code, names)
         elif language == "toml":
             spec = tomllib.loads(code)
-            assert undilute.analyze(spec if "name" in spec else tomllib.loads(demo.SPEC) | {"analysis": {}} | spec).effects
+            assert undilute.analyze(
+                spec if "name" in spec else tomllib.loads(demo.SPEC) | {"analysis": {}} | spec
+            ).effects
         for line in code.splitlines() if language == "sh" else ():
-            assert CliRunner().invoke(main, shlex.split(line)[1:], catch_exceptions=False).exit_code == 0, line
+            assert CliRunner().invoke(main, shlex.split(line)[1:], catch_exceptions=False).exit_code == 0, (
+                line
+            )
 
 
 def test_the_readme_shows_real_output(logs):
@@ -52,11 +60,23 @@ def test_the_readme_shows_real_output(logs):
 
 def test_every_command_key_and_finding_is_documented():
     assert all(f"undilute {name}" in read(ROOT / "docs" / "results.md") for name in main.commands)
-    sections = models.Assignments, models.Window, models.Trigger, models.Strata, models.Metric, models.Analysis
-    assert [key for model in sections for key in model.model_fields if not re.search(rf"`{key}\b", read(*PAGES))] == []
+    sections = (
+        models.Assignments,
+        models.Window,
+        models.Trigger,
+        models.Strata,
+        models.Metric,
+        models.Analysis,
+    )
+    assert [
+        key for model in sections for key in model.model_fields if not re.search(rf"`{key}\b", read(*PAGES))
+    ] == []
     source = read(*Path(undilute.__file__).parent.rglob("*.py"))
     codes = set(re.findall(r'(?:Finding|Question)\(\s*"(\w+)"', source))
-    assert len(codes) > 20 and [code for code in codes if f"`{code}`" not in read(ROOT / "docs" / "findings.md")] == []
+    assert (
+        len(codes) > 20
+        and [code for code in codes if f"`{code}`" not in read(ROOT / "docs" / "findings.md")] == []
+    )
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -329,3 +329,55 @@ def test_times_as_counts_since_1970(unit):
 def test_an_id_given_as_a_label_is_refused(keys):
     with pytest.raises(UndiluteError, match="Too many"):
         flat({"id": np.arange(100_000), "v": arms(100_000), "y": 1.0}, **keys)
+
+
+@pytest.mark.parametrize("rounding", ["s", "h", "days but one"])
+def test_a_rounded_time_never_passes_for_history(rounding):
+    at = pd.Series(START + pd.to_timedelta(np.random.default_rng(0).integers(0, 5 * 86_400_000, N), "ms"))
+    logged = at.dt.floor("D").where(at.index > 0, at) if rounding == "days but one" else at.dt.floor(rounding)
+    tables = {
+        "a": pd.DataFrame({"user": range(N), "variant": V, "at": at}),
+        "e": pd.DataFrame({"user": range(N), "at": logged, "session": 1, "amount": 3.0}),
+    }
+    assert row(undilute.analyze(with_history(spec_of(SUM)), tables), "raw").control_value == 3
+
+
+@pytest.mark.parametrize("first", ["2026-10-28", "2026-03-04"])
+def test_follow_counts_whole_days_when_the_clocks_change(first):
+    days = pd.date_range(first, periods=9).date
+    tables = {
+        "a": pd.DataFrame({"user": [1, 2], "variant": ["control", "b"], "at": days[0]}),
+        "e": pd.DataFrame({"user": np.repeat([1, 2], 9), "at": np.tile(days, 2), "session": 1, "amount": 1}),
+    }
+    window = {"follow": "7d", "end": days[7], "timezone": "America/New_York"}
+    assert row(undilute.analyze(spec_of(SUM, window=window), tables)).control_value == 7
+
+
+def test_booleans_count_as_one_in_arithmetic():
+    assert_same_effects(
+        flat({"v": V, "x": X, "k": E > 0}, {"sum": "x * k + (x > 0)"}),
+        flat({"v": V, "y": X * (E > 0) + (X > 0)}, {"sum": "y"}),
+    )
+
+
+def test_a_version_number_in_a_csv_stays_text(tmp_path):
+    table = pd.DataFrame({"v": V, "y": X, "version": np.resize(["1.1", "1.10", "1.2"], N)})
+    table.to_csv(tmp_path / "t.csv", index=False)
+    metric, analysis = (
+        {"sum": "y", "where": "version = '1.10'", "strata": {"by": "version"}},
+        {"segments": ["version"]},
+    )
+    assert_same_effects(
+        flat(table, metric, {"table": str(tmp_path / "t.csv")}, analysis=analysis),
+        flat(table, metric, analysis=analysis),
+    )
+
+
+def test_one_more_row_does_not_change_how_early_assignments_count():
+    table = pd.DataFrame({"id": range(N), "v": V, "y": X, "at": START + pd.to_timedelta(E, "D")})
+    one, more = (
+        flat(t, {"sum": "y"}, {"unit": "id", "time": "at"}, window={"start": "2026-02-01"})
+        for t in (table, pd.concat([table, table[:1].assign(y=0)]))
+    )
+    assert_same_effects(more, one)
+    assert "early_assignments" in codes(one, "warning")

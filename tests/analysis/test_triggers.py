@@ -189,3 +189,35 @@ def test_a_column_of_the_assignments_is_never_complement_for_a_triggered_unit():
     )
     assert row(result, "triggered").control_value == pytest.approx(40, abs=3)
     assert 0.3 < row(result).variance_reduction < 0.9
+
+
+@pytest.mark.parametrize("session", [None, "session"])
+def test_a_trigger_before_the_windows_start_still_counts(session):
+    tables = logs()
+    events = (
+        tables["e"]
+        .merge(tables["a"], on="user", suffixes=("", "_assigned"))
+        .query("fired and at >= at_assigned and at < '2026-02-13'")
+    )
+    sections = {
+        "window": {"start": "2026-02-08", "end": "2026-02-13"},
+        "events": {"e": {"table": "e", "time": "at", "session": session}},
+    }
+    result = undilute.analyze(
+        spec_of(
+            {"m": {"events": "e", "sum": "amount"}}, trigger={"events": "e", "when": "fired"}, **sections
+        ),
+        tables,
+    )
+    assert result.coverage.units == pytest.approx(events["user"].nunique() / 900)
+
+
+def test_few_triggered_units_keep_the_platforms_weights_and_give_a_segment_no_false_zero():
+    rng, big = np.random.default_rng(0), np.arange(4_000) % 2
+    columns = {"v": arms(4_000), "y": rng.normal(10 + 90 * big), "big": big, "met": rng.random(4_000) < 0.04}
+    columns["quiet"] = ~columns["met"] & (np.arange(4_000) < 500)
+    metric = {"sum": "y", "strata": {"by": "big", "weights": [0.95, 0.05]}}
+    result = flat(columns, metric, trigger={"when": "met"}, analysis={"segments": ["quiet"]})
+    assert row(result, "population").control_value == pytest.approx(14.5, abs=0.3)
+    quiet = row(result, segment={"quiet": "true"})
+    assert quiet.effect is None and "triggered" in quiet.unavailable

@@ -102,11 +102,22 @@ def on_spark(folder):
     if not shutil.which("java"):
         pytest.skip("Spark needs Java")
     os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
-    builder = pyspark.SparkSession.builder.master("local[1]").config("spark.ui.enabled", "false")
-    builder = builder.config("spark.sql.shuffle.partitions", "2").config(
-        "spark.sql.warehouse.dir", str(folder)
-    )
-    session = builder.config("spark.sql.session.timeZone", "Asia/Kolkata").getOrCreate()
+    settings = {
+        "spark.ui.enabled": "false",
+        "spark.sql.warehouse.dir": str(folder),
+        "spark.sql.session.timeZone": "Asia/Kolkata",
+    }
+    # On a few thousand rows, nearly all of Spark's time would go to compiling and replanning.
+    settings |= {
+        "spark.sql.shuffle.partitions": "1",
+        "spark.sql.adaptive.enabled": "false",
+        "spark.sql.codegen.wholeStage": "false",
+    }
+    settings |= {
+        "spark.sql.codegen.factoryMode": "NO_CODEGEN",
+        "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
+    }
+    session = pyspark.SparkSession.builder.master("local[1]").config(map=settings).getOrCreate()
     for name, table in TABLES.items():
         duckdb.from_arrow(table).write_parquet(str(folder / f"{name}.parquet"))
         session.read.parquet(str(folder / f"{name}.parquet")).createTempView(name)
@@ -170,6 +181,13 @@ SPECS = {
         trigger={"events": "e", "when": "fired"},
         analysis={"daily": True, "sequential": True, "planned_units": 900},
     ),
+    "many units": {
+        "assignments": {
+            "query": "SELECT CASE WHEN session % 9 = 0 THEN 1 ELSE 0 END AS v, n, spend FROM e",
+            "variant": "v",
+        },
+        "metrics": {"spend": {"sum": "spend", "strata": {"by": "n"}}},
+    },
     "one table": {
         "assignments": {"query": "SELECT * FROM flat WHERE age IS NULL OR age > 20", "variant": "variant"},
         "metrics": {

@@ -25,7 +25,7 @@ def audit(prepared: Prepared) -> list[Finding]:
         *_late(prepared),
         *_follow_up(prepared),
     ]
-    findings += _identical_rows(prepared)
+    findings += _early(prepared) + _identical_rows(prepared)
     for measure in prepared.plan.flat:
         findings += _gaps(prepared, measure.name, prepared.census.gaps.get(f"{measure.prefix}_gaps", 0))
     for source in prepared.plan.sources:
@@ -64,6 +64,17 @@ def _late(prepared: Prepared) -> list[Finding]:
     return [Finding("late_assignments", "info", None, message)] if late else []
 
 
+def _early(prepared: Prepared) -> list[Finding]:
+    start, first = prepared.plan.period.start, prepared.census.first_assigned
+    if start is None or first is None or first >= start:
+        return []
+    own = bool(prepared.bound.assignments.measures)
+    message = "Some units were assigned before the window's start. Their events count from the start" + (
+        ", but every row of the assignments counts. To cut those too, read them as [events]." if own else "."
+    )
+    return [Finding("early_assignments", "warning" if own else "info", None, message)]
+
+
 def _follow_up(prepared: Prepared) -> list[Finding]:
     period, follow = prepared.plan.period, prepared.experiment.window.follow
     messages = []
@@ -72,7 +83,7 @@ def _follow_up(prepared: Prepared) -> list[Finding]:
             f"{waiting:,} units have not yet been followed for {follow}, and are left out. Wait to count them."
         )
     if period.follow and prepared.latest is not None:
-        logged = values.end_of_day(prepared.latest, period.zone)
+        logged = values.end_of_day(prepared.latest, period.zone) + period.clock_change
         if (prepared.census.last_assigned or 0) + period.follow > logged:
             cut_short = f"__status = {int(Status.ANALYSED)} AND __since + {period.follow} > {logged}"
             [(units,)] = prepared.engine.fetch(f"SELECT COUNT(*) FROM {ASSIGNED} WHERE {cut_short}")

@@ -1,7 +1,8 @@
 """Match the spec to the data: find each table and column, and learn how it holds ids and times."""
 
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import cached_property
 
 from undilute.analysis import clocks
 from undilute.engines.base import Engine
@@ -124,7 +125,8 @@ class _Binder:
         for key, text, metric, role in self._expressions():
             with located(key):
                 found = self._read(text, per_session=bool(metric and metric.per))
-            getattr(needs, role if found.column else "values").update(found.columns)
+            getattr(needs, role if found.column else "values").update(set(found.columns) - found.textual)
+            needs.kept |= found.textual
         if self.name is None:
             for key, name, role in self._attributes():
                 with located(key):
@@ -132,7 +134,7 @@ class _Binder:
             if "unit" in self.named and any(
                 metric.kind in ("sum", "count") for metric in self.metrics.values()
             ):
-                needs.kept = set(self.table.columns)  # to tell whether whole rows repeat
+                needs.kept |= set(self.table.columns)  # to tell whether whole rows repeat
         ids = {column for role, column in self.named.items() if role != "time"}
         needs.labels = (needs.labels - needs.values) | ids
         return needs
@@ -147,9 +149,8 @@ class _Binder:
         return found + ([("trigger.when", self.trigger.when, None, "numbers")] if self.trigger else [])
 
     def _attributes(self) -> list[tuple[str, str, str]]:
-        found = [
-            ("analysis.segments", name, "labels") for by in self.experiment.analysis.groupings for name in by
-        ]
+        segments = [name for by in self.experiment.analysis.groupings for name in by]
+        found = [("analysis.segments", name, "labels") for name in segments]
         for key, metric in self.experiment.metrics.items():
             found += [(f"metrics.{key}.covariates", name, "values") for name in metric.covariates]
             by = (
@@ -160,7 +161,10 @@ class _Binder:
                 else None
             )
             if by and (by != "history" or self.table.lookup(by)):
-                found.append((f"metrics.{key}.strata.by", by, "values"))
+                is_segment = (
+                    metric.strata and not (metric.strata.cuts or metric.strata.quantiles) and by in segments
+                )
+                found.append((f"metrics.{key}.strata.by", by, "labels" if is_segment else "values"))
         return found
 
     def _read(self, text: str, **options: object) -> Expression:
@@ -233,15 +237,17 @@ class _Binder:
         return self.dialect.without_nan(value) if kind == "float" and not expression.column else value
 
     def refine_clock(self, binders: "list[_Binder]") -> None:
-        """Against another source's trigger, an event's time is only as good as its resolution."""
+        """Set against a finer clock, of the assignments or of the trigger, a time is only as good as its step."""
+        others = [one for one in binders if one is not self and (one.name is None or one.trigger)]
+        if self.name and self.log.clock and (ticks := [one.tick for one in others if one.tick]):
+            self.log.clock = clocks.with_resolution(self.engine, self.table, self.log.clock, min(ticks))
+
+    @cached_property
+    def tick(self) -> int | None:
         clock = self.log.clock
-        if (
-            clock
-            and not clock.daily
-            and self.name
-            and any(b.trigger and b.log.clock for b in binders if b is not self)
-        ):
-            self.log.clock = replace(clock, tick=clocks.resolution(self.engine, self.table, clock))
+        return (
+            clocks.with_resolution(self.engine, self.table, clock).tick if clock and not clock.daily else None
+        )
 
     def bind_attributes(self, bound: Bound) -> None:
         for key, name, role in self._attributes():

@@ -54,8 +54,9 @@ class Slots:
     def of(cls, recipe: Recipe, layout: Layout, shifts: Array | None = None) -> "Slots":
         shifts = np.zeros(len(recipe.columns)) if shifts is None else shifts
         columns = tuple(map(Column.shifted, recipe.columns, shifts, _presences(recipe)))
-        distinct = list(dict.fromkeys(columns))
-        places = [distinct.index(column) for column in columns]
+        distinct = list({column.sql: column for column in columns}.values())
+        order = [column.sql for column in distinct]
+        places = [order.index(column.sql) for column in columns]
         products = np.array([[layout.product(one, other) for other in distinct] for one in distinct])
         return cls(
             columns, shifts, np.array(list(map(layout.total, columns))), products[np.ix_(places, places)]

@@ -12,7 +12,7 @@ from undilute.sql.outcome import ONE
 from undilute.sql.recipes import Recipe
 from undilute.sql.tallies import HISTORY
 from undilute.stats.distributions import normal_bound
-from undilute.stats.inference import Estimate
+from undilute.stats.estimator import Fit
 from undilute.stats.sequential import Bound
 
 
@@ -33,7 +33,7 @@ def answer(question: Question, summary: Summary, alpha: float) -> list[Check]:
     """A check for each variant."""
     labels, checks = summary.source.prepared.variants.labels, []
     for arm in range(1, len(labels)) if summary.finite else ():
-        if not (question.shown or abs(Estimate(summary.fit, arm).score()[0]) > normal_bound(CHECK_ALPHA)):
+        if not (question.shown or _looks_unequal(summary.fit, arm)):
             continue
         [found] = numbers(summary.estimate(arm), Bound(alpha), 0)
         passed = found["p"] is None or found["p"] >= CHECK_ALPHA
@@ -44,6 +44,13 @@ def answer(question: Question, summary: Summary, alpha: float) -> list[Check]:
         }
         checks.append(Check(**about, variant=labels[arm], passed=passed, **found))
     return checks
+
+
+def _looks_unequal(fit: Fit, arm: int) -> bool:
+    difference = fit.compare(arm).effect
+    return bool(
+        difference.value[0] ** 2 > normal_bound(CHECK_ALPHA) ** 2 * fit.covariance(difference, difference)[0]
+    )
 
 
 def failure(checks: list[Check], consequence: str) -> Finding | None:

@@ -7,10 +7,13 @@ from undilute.errors import UndiluteError
 from undilute.spec import values
 from undilute.spec.values import SECOND
 from undilute.sql.logs import Clock, cleaned
-from undilute.sql.table import Table, nested
+from undilute.sql.table import Table, flag, nested
 
 # A count since 1970 shows its step by its size: these ranges cover the years 1973 to 2286 and do not overlap.
 _STEPS = {1e8: 1e6, 1e11: 1e3, 1e14: 1.0, 1e17: 1e-3}
+_TICKS = (3_600 * SECOND, 60 * SECOND, SECOND, 1_000)
+# With fewer rows, round times may be chance, or typed by hand.
+_ENOUGH_ROWS = 200
 
 
 def read(engine: Engine, table: Table, column: str, zone: str) -> Clock:
@@ -21,10 +24,11 @@ def read(engine: Engine, table: Table, column: str, zone: str) -> Clock:
     if kind in ("integer", "float"):
         clock = replace(clock, microseconds_per_step=_step(engine, table, column))
     # pandas and spreadsheets store a date as its midnight, which must not pass for a time of day.
-    local = clock.local(engine.dialect)
-    if not clock.daily and _all_rows(engine, table, f"{local} = CAST(CAST({local} AS DATE) AS TIMESTAMP)"):
+    midnight = clock.at_midnight(engine.dialect)
+    if clock.daily or _all_rows(engine, table, midnight):
         return replace(clock, daily=True)
-    return clock
+    rows, dated = _sample(engine, table, flag(midnight))
+    return replace(clock, partly_daily=rows >= _ENOUGH_ROWS and dated > rows / 5)
 
 
 def _all_rows(engine: Engine, table: Table, condition: str) -> bool:
@@ -44,10 +48,22 @@ def _step(engine: Engine, table: Table, column: str) -> float:
     )
 
 
-def resolution(engine: Engine, table: Table, clock: Clock) -> int:
+def with_resolution(engine: Engine, table: Table, clock: Clock, finest: int = 1) -> Clock:
+    """The clock, knowing whether its times are rounded to a step longer than `finest`."""
     start = clock.start(engine.dialect)
-    ticks = (3_600 * SECOND, 60 * SECOND, SECOND, 1_000)
-    return next((tick for tick in ticks if _all_rows(engine, table, f"{start} % {tick} = 0")), 1)
+    for tick in () if clock.daily else (tick for tick in _TICKS if tick > finest):
+        if _all_rows(engine, table, f"{start} % {tick} = 0") and (
+            tick <= SECOND or _sample(engine, table, "1")[0] >= _ENOUGH_ROWS
+        ):
+            return replace(clock, tick=tick)
+    return clock
+
+
+def _sample(engine: Engine, table: Table, marker: str) -> tuple[int, int]:
+    """How many of the first rows were read, and how many have the marker."""
+    first = nested(f"SELECT {marker} AS flagged FROM {table.sql} AS source LIMIT 10000", "first_rows")
+    [(rows, flagged)] = engine.fetch(f"SELECT COUNT(*), COALESCE(SUM(flagged), 0) FROM {first}")
+    return rows, flagged
 
 
 def extreme(engine: Engine, table: Table, clock: Clock, function: str) -> int | None:

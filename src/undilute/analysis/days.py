@@ -31,7 +31,7 @@ def plan_days(prepared: Prepared) -> DayPlan | None:
         return None
     last = prepared.latest if period.stop is None else min(prepared.latest, period.stop - 1)
     if period.follow:
-        last = max(last, (prepared.census.last_assigned or 0) + period.follow - 1)
+        last = max(last, (prepared.census.last_assigned or 0) + period.follow - 1 - period.clock_change)
     first_day = values.local(since if period.start is None else max(since, period.start), period.zone).date()
     days = max((values.local(last, period.zone).date() - first_day).days + 1, 1)
     limits.at_most(limits.DAYS, days, "days for a daily series", "Set window.start and window.end.")

@@ -76,7 +76,8 @@ def _define_outcomes(engine: Engine, table: Table, log: Table, outcome: str) -> 
     columns = {"__buyer": _id(engine, table, log, "unit"), "__bought": _id(engine, table, log, "item")}
     columns["__value"] = _number(engine, table, outcome)
     if time := table.lookup("time"):
-        columns["__at"] = clocks.read(engine, table, time, engine.setup.zone).last(engine.dialect)
+        clock = clocks.with_resolution(engine, table, clocks.read(engine, table, time, engine.setup.zone))
+        columns["__at"] = clock.last(engine.dialect)
     if any_row(engine, table, f"NOT ({engine.dialect.finite(columns['__value'])})"):
         raise UndiluteError(f"{outcome!r} holds an infinite value. Fix or remove it.")
     engine.define(Stage(OUTCOMES, select(columns, f"{table.sql} AS source")))
@@ -105,13 +106,13 @@ def _define_log(
     engine: Engine, table: Table, outcomes: Table, control: str | None, prediction: str | None
 ) -> variants.Variants:
     dialect = engine.dialect
-    labels = {name: dialect.quote(column) for name in ("request", "team") if (column := table.lookup(name))}
+    labels = {name: dialect.quote(column) for name in ("team",) if (column := table.lookup(name))}
     time = table.lookup("time")
     columns = {
         "__unit": _id(engine, table, outcomes, "unit"),
         "__item": _id(engine, table, outcomes, "item"),
         "__variant": cleaned(table, table.find("ranker"), dialect),
-        "__request": _request(engine, table) if "request" in labels else "0",
+        "__request": _request(engine, table),
         "__shown": flag(f"{_number(engine, table, 'shown')} <> 0"),
         "__p": _number(engine, table, "propensity"),
         "__guess": f"COALESCE({_number(engine, table, prediction)}, 0)" if prediction else "0",
@@ -144,7 +145,9 @@ def _define_log(
 
 
 def _request(engine: Engine, table: Table) -> str:
-    column = table.find("request")
+    column = table.lookup("request") or table.lookup("time")
+    if column is None:
+        return "0"
     request = cleaned(table, column, engine.dialect)
     if not any_row(engine, table, f"{request} IS NULL"):
         return request

@@ -49,7 +49,11 @@ def _reason(record: dict[str, Any], enough: bool) -> str | None:
     if not (record["control_units"] and record["variant_units"]):
         return "An arm has no unit with a value."
     if record["effect"] is None:
-        return "An arm's denominator is 0."
+        return (
+            "An arm's denominator is 0."
+            if record["variant_value"] is None or record["control_value"] is None
+            else "An arm has too few triggered units."
+        )
     if record["se"] is None:
         cause = (
             "Values do not vary within the arms"

@@ -1,6 +1,6 @@
 """Build the unit table in the engine. Every verb starts here."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date, datetime
 from functools import cached_property
 
@@ -13,6 +13,7 @@ from undilute.analysis.variants import Variants
 from undilute.engines.base import Engine
 from undilute.errors import UndiluteError
 from undilute.spec.models import Experiment
+from undilute.spec.values import DAY
 from undilute.sql import assigned, logs
 from undilute.sql.assigned import ASSIGNED, USABLE, Period, Status
 from undilute.sql.outcome import Outcome
@@ -82,7 +83,13 @@ def prepare(
     log, spec = bound.assignments, experiment.assignments
     assert spec is not None
     _check_window(experiment, bound, compared)
-    engine.define(logs.rows(log, engine.dialect))
+    if period.follow and period.follow < DAY and any(one.clock and one.clock.daily for one in bound.events):
+        raise UndiluteError("window.follow: events are dated only by day, so it must be at least a day.")
+    if period.zone != "UTC" and (log.clock is None or log.clock.daily):
+        period = replace(period, clock_change=DAY // 24)
+    engine.define(
+        logs.rows(replace(log, read=set(), computed=set()), engine.dialect)
+    )  # ids and times only, so far
     found = variants.read(engine, log, period, spec, compared=compared)
     arm = assigned.arm(found.spellings, engine.dialect)
     engine.define(assigned.usable(log, period, arm))

@@ -19,6 +19,7 @@ from undilute.analysis.cells import (
 )
 from undilute.analysis.prepared import Prepared
 from undilute.sql import summaries
+from undilute.sql.outcome import Column
 from undilute.sql.recipes import Recipe
 from undilute.sql.summaries import COUNT, Layout
 from undilute.sql.units import UNITS
@@ -26,6 +27,9 @@ from undilute.stats.estimator import Design, Fit
 from undilute.stats.inference import Estimate, Tails
 from undilute.stats.moments import COUNTED, FIRST_COVARIATE, Array, Moments
 from undilute.stats.residuals import Extremes, size_coefficients, units_needed
+
+# Up to this many units, one query for all their columns is cheaper than a ranking for each method.
+_FEW_UNITS = 4_096
 
 
 class Gaps(Exception):
@@ -83,6 +87,7 @@ class Summary:
     untriggered: Slots | None
     reach: tuple[float, float]
     finite: bool
+    neighbours: list[Column]  # of all the methods that were summed together
 
     @cached_property
     def design(self) -> Design:
@@ -125,27 +130,27 @@ class Summary:
 
     @cached_property
     def _largest(self) -> tuple[Array, Array, Array]:
-        keys = cell_keys(self.method, self.grouping)
-        names = summaries.column_names(self.slots.columns)
-        units = self.source.prepared.units
-        most = max(units_needed(count / max(count + units[0], 1)) for count in units[1:])
-        ranked_within = (ARM, FIRST_GROUP) if self.grouping.keys else (ARM, STRATUM)
-        sql = summaries.largest_units(
-            self.grouping.table,
-            keys,
-            self.slots.columns,
-            self.size(names, "k1", weighted=bool(self.grouping.keys)),
-            ranked_within,
-            most,
-            self.source.dialect,
-        )
+        """The candidates' cell keys, their columns, and the views that each is in."""
+        keys, table, dialect = cell_keys(self.method, self.grouping), self.grouping.table, self.source.dialect
+        few = self.cells.sums[:, COUNT].sum() <= _FEW_UNITS
+        names = summaries.column_names(self.neighbours if few else self.slots.columns)
+        own = [names[column.sql] for column in self.slots.columns]
+        sql = summaries.unit_columns(table, keys, names, dialect)
+        if not few:
+            units = self.source.prepared.units
+            most = max(units_needed(count / max(count + units[0], 1)) for count in units[1:])
+            within = FIRST_GROUP if self.grouping.keys else STRATUM
+            sql = summaries.largest(
+                sql, self.size(own, "k1", weighted=bool(self.grouping.keys)), (ARM, within), most
+            )
         rows = self.source.fetch(sql, "largest residuals")
-        rows = np.where(np.abs(rows) < LARGEST_SUM**0.5, rows, 0.0)
-        distinct = list(dict.fromkeys(names))
-        found = rows[:, : len(keys)].astype(int)
+        found, columns = (
+            rows[:, : len(keys)].astype(int),
+            rows[:, [len(keys) + int(name[1:]) for name in own]],
+        )
         return (
             found,
-            rows[:, [len(keys) + distinct.index(name) for name in names]],
+            np.where(np.abs(columns) < LARGEST_SUM**0.5, columns, 0.0),
             self.grouping.views(found[:, FIRST_GROUP:]),
         )
 
@@ -221,8 +226,11 @@ class Summariser:
             np.sqrt(cells.sums[:, squares[:2]].sum(0)) if reach is None else cells.sums[:, reach].max(0)
         )
         untriggered = slots[method.untriggered] if method.untriggered else None
+        neighbours = [column for one in slots.values() for column in one.columns]
         finite = not broken[squares[:FIRST_COVARIATE]].any()
-        return Summary(self, method, grouping, cells, own, untriggered, (farthest[0], farthest[1]), finite)
+        return Summary(
+            self, method, grouping, cells, own, untriggered, (farthest[0], farthest[1]), finite, neighbours
+        )
 
 
 def lay_out(

@@ -33,7 +33,10 @@ def report(
     by_stratum = _by_stratum(setup, summaries)
     if by_stratum:
         answer.strata += _table(setup, by_stratum, headline, bound)
-        answer.findings += merged(setup, by_stratum.fit) + _drift(setup, by_stratum.fit)
+        finest = (
+            summaries["population"].fit if setup.stratified and setup.stratified.weights else by_stratum.fit
+        )
+        answer.findings += merged(setup, finest) + _drift(setup, finest)
     if by_stratum or setup.capping:
         answer.frozen.append(_frozen(setup, summaries, by_stratum))
     if headline.method.name != "adjusted":
@@ -105,6 +108,11 @@ def _only(fit: Fit, slots: list[int]) -> Array:
     return divide(shares, shares.sum())
 
 
+def _each_stratums_weight(fit: Fit) -> Array:
+    """A merged stratum's weight is spread evenly over its members."""
+    return np.asarray(fit.weights[0, fit.slots[0]] / np.bincount(fit.slots[0])[fit.slots[0]])
+
+
 def _table(setup: Setup, summary: Summary, headline: Summary, bound: Bound) -> list[Stratum]:
     fit, prepared, table = summary.fit, summary.source.prepared, []
     totals = (
@@ -120,7 +128,7 @@ def _table(setup: Setup, summary: Summary, headline: Summary, bound: Bound) -> l
                 "share_of_units": float(fit.shares[0, slot]),
                 "share_of_total": finite(divide(totals[slot], totals.sum(), np.nan)),
                 "share_of_variance": finite(divide(variances[slot], variances.sum(), np.nan)),
-                "weight": float(headline.fit.weights[0, slot]),
+                "weight": float(_each_stratums_weight(headline.fit)[fit.slots[0] == slot].sum()),
             }
             table.append(Stratum(metric=setup.name, variant=variant, stratum=name, **shares, **found))
     return table
@@ -131,6 +139,9 @@ def merged(setup: Setup, fit: Fit) -> list[Finding]:
     names = [name for slot, name in _groups(setup, fit).items() if sizes[slot] > 1]
     who = "triggered units" if fit.design.structural else "units"
     message = f"Strata with under {FEWEST_UNITS} {who} in an arm were merged, giving {listing(names)}. Use fewer or wider strata to choose for yourself."
+    if names and fit.design.weights and not fit.design.typical:
+        message = f"Thin strata were merged, giving {listing(names)}. Within those, `population` has the experiment's mix and not the platform's. Use wider strata, or more traffic."
+        return [Finding("strata_merged", "warning", setup.name, message)]
     return [Finding("strata_merged", "info", setup.name, message)] if names else []
 
 
@@ -165,9 +176,9 @@ def _frozen(setup: Setup, summaries: dict[str, Summary], by_stratum: Summary | N
         if stratified.weights:
             strata["weights"] = stratified.spelled(_rounded(stratified.weights))
         if setup.spec.focus == "typical":
-            fit = summaries["typical"].fit
-            spread = fit.weights[0, fit.slots[0]] / np.bincount(fit.slots[0])[fit.slots[0]]
-            strata["typical_weights"] = stratified.spelled(_rounded(spread))
+            strata["typical_weights"] = stratified.spelled(
+                _rounded(_each_stratums_weight(summaries["typical"].fit))
+            )
         keys["strata"] = strata
     toml = "\n".join(f"{key} = {toml_value(value)}" for key, value in keys.items())
     taken = (setup.capping.units, setup.capping.share) if setup.capping else (None, None)

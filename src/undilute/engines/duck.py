@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,11 @@ _TYPES: dict[str, ColumnType] = {
 }
 
 
+_Database = tuple[duckdb.DuckDBPyConnection, Path]  # and the folder that it spills to
+# Starting a database takes as long as a small analysis.
+_idle: dict[tuple[object, ...], _Database] = {}
+
+
 class DuckDB(Engine):
     dialect = Dialect()
     _inlined = "NOT MATERIALIZED "  # or DuckDB would copy a stored stage that a query reads twice
@@ -47,19 +53,12 @@ class DuckDB(Engine):
         self._run(f"SET TimeZone = {self.dialect.literal(self.setup.zone)}")
 
     def _embedded(self) -> duckdb.DuckDBPyConnection:
-        spill = tempfile.mkdtemp(prefix="undilute-")
-        self._cleanup.callback(shutil.rmtree, spill, ignore_errors=True)
-        config: dict[str, Any] = {
-            "temp_directory": spill,
-            "autoinstall_known_extensions": False,
-            "autoload_known_extensions": False,
-            "python_enable_replacements": False,
-            "enable_external_file_cache": False,
-            "memory_limit": self.setup.memory,
-            "threads": self.setup.threads,
-        }
-        connection = duckdb.connect(config={key: value for key, value in config.items() if value is not None})
-        self._cleanup.callback(connection.close)
+        """A fresh connection, which owns everything that we make, to a database that is kept for the next call."""
+        key = os.getpid(), tempfile.gettempdir(), self.setup.memory, self.setup.threads
+        database, spill = _idle.pop(key, None) or _database(self.setup)
+        spill.mkdir(mode=0o700)
+        self._cleanup.callback(_put_away, key, database, spill)
+        connection = self._cleanup.enter_context(database.cursor())
         connection.execute("SET enable_progress_bar = false")
         return connection
 
@@ -212,6 +211,28 @@ class DuckDB(Engine):
         return self._table(stored, table.name)
 
 
+def _database(setup: Setup) -> _Database:
+    spill = Path(tempfile.gettempdir()) / f"undilute-{os.urandom(8).hex()}"
+    config: dict[str, Any] = {
+        "temp_directory": str(spill),
+        "autoinstall_known_extensions": False,
+        "autoload_known_extensions": False,
+        "python_enable_replacements": False,
+        "enable_external_file_cache": False,
+        "memory_limit": setup.memory,
+        "threads": setup.threads,
+    }
+    return duckdb.connect(config={key: value for key, value in config.items() if value is not None}), spill
+
+
+def _put_away(key: tuple[object, ...], database: duckdb.DuckDBPyConnection, spill: Path) -> None:
+    shutil.rmtree(spill, ignore_errors=True)
+    with suppress(duckdb.Error):  # a database that a failure has broken is not kept
+        database.execute("SELECT 1")
+        _idle[key] = database, spill
+
+
+@cache
 def _type(name: str) -> ColumnType:
     return next((kind for pattern, kind in _TYPES.items() if re.fullmatch(pattern, name)), "other")
 

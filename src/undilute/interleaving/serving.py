@@ -39,7 +39,7 @@ class Interleaving:
     def records(
         self,
         unit: object,
-        request: object = 0,
+        request: object = None,
         time: object = None,
         prediction: Mapping[Any, float] | None = None,
     ) -> list[dict[str, Any]]:
@@ -47,6 +47,7 @@ class Interleaving:
 
         `prediction` maps items to an outcome predicted before the draw, for `compare(prediction=...)`.
         """
+        request = next(name for name in (request, time, 0) if name is not None)
         positions = {item: position for position, item in enumerate(self.items, 1)}
         head = {"format": LOG_FORMAT, "method": self.method, "unit": unit, "request": request}
         propensity, rows = self.propensity, []

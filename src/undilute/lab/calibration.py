@@ -42,7 +42,7 @@ def calibrate(
     experiment = with_platform_weights(engine, experiment)
     prepared, analysis = prepare(engine, experiment, compared=False), experiment.analysis
     answer = Answer(kind="calibration", name=experiment.name, findings=audits.audit(prepared))
-    units = float(prepared.units[:2].sum())
+    units = float(prepared.units[0] + min(prepared.units[1:], default=0))
     answer.findings += remove_real_effects(prepared)
     control, variant = experiment.planned_shares
     bound = Bound(analysis.alpha, analysis.planned_units if analysis.sequential else None)

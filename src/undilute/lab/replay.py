@@ -57,25 +57,27 @@ class History:
         )
 
     def _choose_days(self, duration: int | None) -> None:
-        """Replay what precedes the window, keeping at most half of it for covariates to look back on."""
+        """Replay what every source covers before the window, keeping at most half of it for covariates to look back on."""
         zone = self.window.timezone
         ends = [
             clocks.extreme(self.engine, log.table, log.clock, end)
             for log in self.logs
-            if log.clock
+            if log.clock and (log.measures or log.fired)
             for end in ("MIN", "MAX")
         ]
         if None in ends:
             raise UndiluteError(
                 "events: a source has no row with a time, so there is no history to plan from."
             )
-        first = values.local(min(time or 0 for time in ends[::2]), zone).date()
-        stop = values.local(max(time or 0 for time in ends[1::2]), zone).date() + timedelta(days=1)
+        first = values.local(max(time or 0 for time in ends[::2]), zone).date()
+        stop = values.local(min(time or 0 for time in ends[1::2]), zone).date() + timedelta(days=1)
         if self.window.start and first < (
             start := values.local(values.instant(self.window.start, zone), zone).date()
         ):
             stop = min(stop, start)
         logged = (stop - first).days
+        if logged < 1:
+            raise UndiluteError("events: the sources have no day in common, so there is nothing to replay.")
         wanted = values.duration(self.window.history) // DAY if self.window.history else 0
         self.days = min(logged - min(wanted, logged // 2), max(duration or 0, _USUAL_REPLAY))
         self.duration = min(duration or self.days, self.days)

@@ -54,13 +54,11 @@ def define_buckets(fitted: list[Summary], share: float, seed: int) -> None:
 
 
 def _largest(summary: Summary, draw: str, most: int) -> str:
-    dialect, columns = summary.source.dialect, summary.slots.columns
-    names = summaries.column_names(columns)
-    named = {name: dialect.as_double(column.sql) for name, column in zip(names, columns, strict=True)}
-    named |= {"__large": draw, "k1": summary.method.strata.sql if summary.method.strata else "0"}
-    size = summary.size(names, "k1", weighted=True)
-    ranked = f"SELECT __large FROM {nested(select(named, UNITS), 'unit_columns')} ORDER BY {size} DESC, __large LIMIT {most}"
-    return f"SELECT __large FROM {nested(ranked, 'ranked')}"
+    names = summaries.column_names(summary.slots.columns)
+    keys = draw, summary.method.strata.sql if summary.method.strata else "0"
+    units = nested(summaries.unit_columns(UNITS, keys, names, summary.source.dialect), "unit_columns")
+    size = summary.size([names[column.sql] for column in summary.slots.columns], "k1", weighted=True)
+    return f"SELECT __large FROM {nested(f'SELECT k0 AS __large FROM {units} ORDER BY {size} DESC, k0 LIMIT {most}', 'ranked')}"
 
 
 class Splits:

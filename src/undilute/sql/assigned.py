@@ -30,6 +30,7 @@ class Period:
     as_of: int | None
     history: int | None
     follow: int | None
+    clock_change: int = 0  # the slack that keeps whole days whole when the clocks change
 
     @classmethod
     def of(cls, window: Window, as_of: date | datetime | None) -> "Period":
@@ -90,7 +91,7 @@ def assigned(
     since = "__start" if log.clock else period.start
     status = str(int(Status.ANALYSED))
     if since is not None and period.follow and period.stop is not None:
-        status = f"{flag(f'{since} + {period.follow} > {period.stop}')} * {int(Status.STILL_FOLLOWED)}"
+        status = f"{flag(f'{since} + {period.follow - period.clock_change} > {period.stop}')} * {int(Status.STILL_FOLLOWED)}"
     columns = {"__key": key, "__arm": "__arm"} | (same("__unit") if log.unit else {})
     columns |= {} if since is None else {"__since": f"CAST({since} AS BIGINT)"}
     if own is None:

@@ -59,7 +59,11 @@ class DayPlan:
     def _entry(self) -> str:
         """The day when a unit is first analysed: under `follow`, when its time has run out."""
         follow = self.plan.period.follow
-        return self._day(f"(__since + {follow - 1})" if follow else "__since") if self.plan.timed else "0"
+        return (
+            self._day(f"(__since + {follow - 1 - self.plan.period.clock_change})" if follow else "__since")
+            if self.plan.timed
+            else "0"
+        )
 
     def _states(self) -> Stage:
         """The unit table as it stood from day `__from` until just before day `__until`."""

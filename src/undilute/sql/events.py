@@ -9,6 +9,7 @@ from undilute.sql.table import Stage, flag, group_by, nested, same, select, when
 from undilute.sql.tallies import HISTORY, LIVE, LeftOut, Part, Tally, tallies
 
 TRIGGERED = "_triggered"
+_CAN_TRIGGER = f"__left_out IN (0, {int(LeftOut.EARLY)})"
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,8 @@ class Events:
         reasons |= {LeftOut.REPEATED: "__repeat"} if log.id else {}
         reasons |= {LeftOut.UNTIMED: "__time IS NULL"} if log.clock else {}
         reasons |= {LeftOut.OUTSIDE: " OR ".join([f"__status <> {int(Status.ANALYSED)}", *self._outside()])}
+        if log.clock and self.period.start is not None and not log.is_assignments:
+            reasons[LeftOut.EARLY] = f"__time < {self.period.start} AND __time >= __since"
         cases = " ".join(f"WHEN {condition} THEN {int(reason)}" for reason, condition in reasons.items())
         part = str(int(Part.TOUCHED))
         if self.has_history and self.period.history:
@@ -93,15 +96,15 @@ class Events:
         outside = [] if period.stop is None else [f"__time >= {period.stop}"]
         if not self.assignment_is_timed:
             return outside
-        if period.start is not None:
-            outside.append(f"(__time < {period.start} AND __time >= __since)")
         if period.follow:
-            outside.append(f"__time >= __since + {period.follow}")
+            outside.append(
+                f"__time >= __since + {period.follow + period.clock_change * self.log.clock.daily}"
+            )
         return [*outside, f"__time < __since - {period.history if self.has_history else 0}"]
 
     def _sessions(self) -> Stage:
         """One row per session. One that spans the assignment is cut there, and a row without one stands alone."""
-        log, counted = self.log, "__left_out = 0"
+        log, counted = self.log, _CAN_TRIGGER
         keys = {
             "__key": when(counted, "__key"),
             "__left_out": "__left_out",
@@ -132,12 +135,14 @@ class Events:
     @property
     def _fired(self) -> str:
         fired = "__fired = 1" if self.log.by_session else self.log.fired
-        return f"{fired} AND __phase = {int(Part.TOUCHED)} AND __left_out = 0"
+        return f"{fired} AND __phase = {int(Part.TOUCHED)} "
 
     def _first_trigger(self) -> Stage:
         columns = {"__whose": "__key", "__first": "MIN(__start)" if self.log.clock else "0"}
         return Stage(
-            TRIGGERED, select(columns, self._pieces, f"WHERE {self._fired}", "GROUP BY __key"), kept=True
+            TRIGGERED,
+            select(columns, self._pieces, f"WHERE {self._fired} AND {_CAN_TRIGGER}", "GROUP BY __key"),
+            kept=True,
         )
 
     @property
@@ -161,7 +166,7 @@ class Events:
             before = "__whose IS NULL"
             # A row of the assignments may hold outcomes from long after its time.
             if self.log.clock and firing.log.clock and (self.fires or not self.log.is_assignments):
-                before += f" OR __time + {self.log.clock.tick - 1} < __first"
+                before += " OR __time < __first"
             later = ""
             if self._untriggered_session:
                 later = f" WHEN {self._untriggered_session} THEN {int(Part.LATER)}"
@@ -173,7 +178,11 @@ class Events:
 
     def _join_fired_sessions(self, firing: Firing) -> str:
         theirs = replace(self, log=firing.log)
-        fired = select({"__hit_key": "__key", "__hit": "__session"}, theirs._pieces, f"WHERE {theirs._fired}")
+        fired = select(
+            {"__hit_key": "__key", "__hit": "__session"},
+            theirs._pieces,
+            f"WHERE {theirs._fired} AND __left_out = 0",
+        )
         return f" LEFT JOIN {nested(fired, 'hits')} ON __key = __hit_key AND __session = __hit"
 
     @cached_property

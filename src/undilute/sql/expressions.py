@@ -25,6 +25,7 @@ class Expression:
     text: str  # as the user wrote it
     sql: str
     columns: tuple[str, ...]
+    textual: frozenset[str] = frozenset()  # columns that it compares with text like '1.10'
     column: str | None = None  # set if the expression is just a column
 
 
@@ -36,20 +37,25 @@ def read(
     if re.fullmatch(r"\d{1,15}", text):
         return Expression(text, text, ())
     if not per_session and (column := table.lookup(text)) is not None:
-        return Expression(text, dialect.quote(column), (column,), column)
+        return Expression(text, dialect.quote(column), (column,), column=column)
     from sqlglot import exp
 
     tree = _parse(text, dialect.name).copy()
     columns = _resolve_columns(tree, table, dialect)
     _check_aggregates(tree, text, per_session)
     if isinstance(tree, exp.Column) and not tree.table:
-        return Expression(text, dialect.quote(columns[0]), columns, columns[0])
+        return Expression(text, dialect.quote(columns[0]), columns, column=columns[0])
     sql = text
     if per_session:
         _aggregate_booleans(tree, table, dialect)
-    if per_session or dialect.name != "duckdb" or any(column not in text for column in columns):
+    if (
+        _boolean_arithmetic(tree, table)
+        or per_session
+        or dialect.name != "duckdb"
+        or any(column not in text for column in columns)
+    ):
         sql = _portable(tree, where, dialect).sql(dialect.name, comments=False)
-    return Expression(text, f"({sql}\n)" if "--" in sql else f"({sql})", columns)
+    return Expression(text, f"({sql}\n)" if "--" in sql else f"({sql})", columns, _textual(tree))
 
 
 def one_statement(text: str, dialect: Dialect) -> str:
@@ -136,14 +142,45 @@ def _check_aggregates(tree: "exp.Expr", text: str, per_session: bool) -> None:
         )
 
 
+def _textual(tree: "exp.Expr") -> frozenset[str]:
+    from sqlglot import exp
+
+    def spells_a_number(test: "exp.Expr") -> bool:
+        texts = (node.name for node in test.iter_expressions() if node.is_string)
+        return any(re.fullmatch(r"[-+\d.,%_]*\d[\d.,%_]*", text) for text in texts)
+
+    tests = filter(spells_a_number, tree.find_all(exp.EQ, exp.NEQ, exp.In, exp.Like, exp.ILike))
+    return frozenset(
+        node.name for test in tests for node in test.iter_expressions() if isinstance(node, exp.Column)
+    )
+
+
+def _is_boolean(node: "exp.Expr", table: Table) -> bool:
+    from sqlglot import exp
+
+    inner = node.unnest()
+    is_column = isinstance(inner, exp.Column) and table.columns.get(inner.name) == "boolean"
+    return is_column or isinstance(inner, exp.Predicate | exp.Connector | exp.Not)
+
+
+def _boolean_arithmetic(tree: "exp.Expr", table: Table) -> bool:
+    """Make true count as 1 in sums and products, and say whether any did."""
+    from sqlglot import exp
+
+    operations = tree.find_all(exp.Add, exp.Sub, exp.Mul, exp.Div, exp.Neg)
+    operands = [node for one in operations for node in one.iter_expressions() if _is_boolean(node, table)]
+    for node in reversed(operands):
+        node.replace(exp.cast(node, "int"))
+    return bool(operands)
+
+
 def _aggregate_booleans(tree: "exp.Expr", table: Table, dialect: Dialect) -> None:
     """max(clicked) and avg(clicked) are the natural things to write, and not every engine takes them."""
     from sqlglot import exp
 
     for aggregate in list(tree.find_all(exp.Sum, exp.Avg, exp.Max, exp.Min)):
-        inner = aggregate.this.unnest()
-        is_column = isinstance(inner, exp.Column) and table.columns.get(inner.name) == "boolean"
-        if not (is_column or isinstance(inner, exp.Predicate | exp.Connector | exp.Not)):
+        inner = aggregate.this
+        if not _is_boolean(inner, table):
             continue
         if isinstance(aggregate, exp.Sum | exp.Avg) or aggregate is tree:
             aggregate.set("this", exp.cast(inner, "int"))

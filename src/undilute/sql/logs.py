@@ -19,6 +19,7 @@ class Clock:
     zone: str
     microseconds_per_step: float = 1  # for times given as a count since 1970
     daily: bool = False
+    partly_daily: bool = False  # many rows, but not all, have a day and no time
     tick: int = 1  # the resolution of times finer than a day, in microseconds
 
     def start(self, dialect: Dialect) -> str:
@@ -35,11 +36,16 @@ class Clock:
             return dialect.quote(self.column)
         return dialect.local_time(self.start(dialect), self.zone)
 
+    def at_midnight(self, dialect: Dialect) -> str:
+        return f"{self.local(dialect)} = CAST(CAST({self.local(dialect)} AS DATE) AS TIMESTAMP)"
+
     def last(self, dialect: Dialect) -> str:
         """The last moment at which the row could have happened, so that no later event passes for history."""
-        if not self.daily:
-            return self.start(dialect)
-        return f"({dialect.microseconds(dialect.next_day(self.local(dialect)), 'date', self.zone)} - 1)"
+        exact = self.start(dialect) if self.tick == 1 else f"({self.start(dialect)} + {self.tick - 1})"
+        day = f"({dialect.microseconds(dialect.next_day(self.local(dialect)), 'date', self.zone)} - 1)"
+        return (
+            day if self.daily else when(self.at_midnight(dialect), day, exact) if self.partly_daily else exact
+        )
 
 
 @dataclass(frozen=True)

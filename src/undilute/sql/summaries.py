@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from undilute.sql.dialect import Dialect
 from undilute.sql.outcome import Column
-from undilute.sql.table import group_by, nested, number, same, select
+from undilute.sql.table import group_by, nested, number, select
 
 ZERO, COUNT = 0, 1  # the first two slots of every row of sums
 _WIDEST_QUERY = 1_000  # PostgreSQL allows 1,664 columns
@@ -15,6 +15,7 @@ class Layout:
 
     def __init__(self) -> None:
         self._names: dict[str, str] = {}
+        self._products: dict[tuple[str, str], int] = {}
         self._slots = {"0": ZERO, "COUNT(*)": COUNT}
 
     @property
@@ -33,6 +34,12 @@ class Layout:
         return self._slot(f"SUM({self._name(column)})")
 
     def product(self, one: Column, other: Column) -> int:
+        pair = (one.sql, other.sql) if one.sql < other.sql else (other.sql, one.sql)
+        if pair not in self._products:
+            self._products[pair] = self._product(one, other)
+        return self._products[pair]
+
+    def _product(self, one: Column, other: Column) -> int:
         if "0" in (one.sql, other.sql):
             return ZERO
         if (
@@ -54,13 +61,12 @@ class Layout:
 
     def queries(self, table: str, keys: Sequence[str], dialect: Dialect) -> Iterator[str]:
         """Each gives the keys and then some sums, with the cells in the same order."""
-        named = {f"k{i}": sql for i, sql in enumerate(keys)}
-        inner = select(named | {name: dialect.as_double(sql) for sql, name in self._names.items()}, table)
+        named, inner = [f"k{i}" for i in range(len(keys))], unit_columns(table, keys, self._names, dialect)
         aggregates = list(self._slots)[COUNT:]
         for start in range(0, len(aggregates), _WIDEST_QUERY):
             columns = ", ".join([*named, *aggregates[start : start + _WIDEST_QUERY]])
             order = f"ORDER BY {', '.join(named)}"
-            yield f"SELECT {columns}\nFROM {nested(inner, 'unit_columns')}\n{group_by(list(named))} {order}"
+            yield f"SELECT {columns}\nFROM {nested(inner, 'unit_columns')}\n{group_by(named)} {order}"
 
 
 def _covers(indicator: Column, other: Column) -> bool:
@@ -77,28 +83,19 @@ def linear(terms: Iterable[tuple[float, str]], constant: float) -> str:
     return " + ".join([*(f"{number(factor)} * {name}" for factor, name in terms if factor), number(constant)])
 
 
-def column_names(columns: Sequence[Column]) -> list[str]:
-    """What `largest_units` calls each column."""
-    first = {column.sql: f"c{i}" for i, column in reversed(list(enumerate(columns)))}
-    return [first[column.sql] for column in columns]
+def column_names(columns: Iterable[Column]) -> dict[str, str]:
+    """A name for each distinct column, by its SQL."""
+    return {sql: f"c{i}" for i, sql in enumerate(dict.fromkeys(column.sql for column in columns))}
 
 
-def largest_units(
-    table: str,
-    keys: Sequence[str],
-    columns: Sequence[Column],
-    size: str,
-    ranked_within: Sequence[int],
-    most: int,
-    dialect: Dialect,
-) -> str:
-    """The keys and distinct columns of the largest units in each group of cells."""
+def unit_columns(table: str, keys: Sequence[str], names: dict[str, str], dialect: Dialect) -> str:
+    """Each unit's keys, as k0, k1 and so on, and then its columns."""
     named = {f"k{i}": sql for i, sql in enumerate(keys)}
-    named |= {
-        name: dialect.as_double(column.sql)
-        for name, column in zip(column_names(columns), columns, strict=True)
-    }
-    partition = ", ".join(f"k{i}" for i in ranked_within)
-    place = f"row_number() OVER (PARTITION BY {partition} ORDER BY {size} DESC)"
-    ranked = select(same(*named) | {"place": place}, nested(select(named, table), "unit_columns"))
-    return f"SELECT {', '.join(named)} FROM {nested(ranked, 'ranked')} WHERE place <= {most}"
+    return select(named | {name: dialect.as_double(sql) for sql, name in names.items()}, table)
+
+
+def largest(units: str, size: str, within: Sequence[int], most: int) -> str:
+    """The largest of `unit_columns` for each value of some keys."""
+    place = f"row_number() OVER (PARTITION BY {', '.join(f'k{i}' for i in within)} ORDER BY {size} DESC)"
+    ranked = select({"*": "*", "place": place}, nested(units, "unit_columns"))
+    return f"SELECT * FROM {nested(ranked, 'ranked')} WHERE place <= {most}"

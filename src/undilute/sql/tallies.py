@@ -28,6 +28,7 @@ class LeftOut(IntEnum):
     REPEATED = 2
     UNTIMED = 3
     OUTSIDE = 4
+    EARLY = 5  # after assignment but before the window: not counted, though it can trigger
 
 
 @dataclass(frozen=True)

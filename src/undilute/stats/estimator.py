@@ -14,6 +14,7 @@ from undilute.stats.moments import (
     COUNTED,
     COVARIATES,
     DENOMINATOR,
+    FIRST_COVARIATE,
     INFORMATIVE,
     NUMERATOR,
     ROUNDING,
@@ -65,7 +66,9 @@ class Fit:
         if design.strata == "none":
             self.moments = moments.pooled(2)
         else:
-            self.slots = strata.merge_thin(moments, design.strata == "ordered")
+            self.slots = strata.merge_thin(
+                moments, design.strata == "ordered", reluctantly=bool(design.weights) and not design.typical
+            )
             self.moments = moments.regrouped(self.slots)
         self.everyone = self.moments.pooled(1)[:, 0]
         self.units = self.everyone.count.sum(-1)
@@ -94,6 +97,12 @@ class Fit:
 
     def _coefficients(self) -> tuple[Array, Array, Array]:
         """θ per stratum, from within-arm cross-products, on as many covariates as the units support."""
+        if self.moments.total.shape[-1] == FIRST_COVARIATE:
+            return (
+                np.zeros((*self.shares.shape, 0), bool),
+                np.zeros((*self.shares.shape, 0, 2)),
+                np.zeros(self.shares.shape),
+            )
         fitted = self.moments[:, _ARMS[self.design.theta]]
         cross = fitted.cross.sum(1)
         among = cross[..., COVARIATES, COVARIATES]
@@ -124,7 +133,18 @@ class Fit:
 
     def ratio(self, numerator: int, arm: int, loadings: Array | None = None) -> Quantity:
         """An arm's value, still shifted: differences are taken before the offset can round them away."""
-        return self.mean(numerator, arm, loadings) / self.mean(numerator + 1, arm, loadings)
+        top = self.mean(numerator, arm, loadings)
+        if self.design.strata == "none" and self._counts_units(numerator + 1):
+            return top
+        return top / self.mean(numerator + 1, arm, loadings)
+
+    def _counts_units(self, column: int) -> bool:
+        """Whether the column is 1 for every unit, and no arm is empty."""
+        count, sums = (
+            self.moments.count,
+            (self.moments.total[..., column], self.moments.products[..., column, column]),
+        )
+        return bool(count.all() and (sums[0] == count).all() and (sums[1] == count).all())
 
     def compare(self, arm: int, loadings: Array | None = None) -> Comparison:
         offsets, form = self.design.offsets, self.design.form
@@ -170,6 +190,8 @@ class Fit:
         return np.asarray((one.by_mean * spread).sum(-1) * self._per_square)
 
     def share_covariance(self, one: Quantity, other: Quantity) -> Array:
+        if self.shares.shape[1] == 1:
+            return np.zeros(self.units.shape)
         left, right = (q.by_share - (self.shares * q.by_share).sum(-1, keepdims=True) for q in (one, other))
         return divide((self.shares * left * right).sum(-1), self.units)
 

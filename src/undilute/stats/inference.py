@@ -75,6 +75,8 @@ class Estimate(Welch):
         self._included = np.ones(fit.loadings.shape, bool) if loadings is None else loadings != 0
         self.enough = fit.evidence[:, [0, arm]].sum(-1).min(-1) >= 2
         self.se = np.where(self.enough, self.se, np.nan)
+        if fit.design.structural:  # without triggered units to compare, the adjustment leaves a false 0
+            self.effect = np.where(self.enough, self.effect, np.nan)
         self.lift = divide(self.effect, self.comparison.base.value * ~self._control_is_zero(), np.nan)
 
     def counted(self, arm: int) -> Array:

@@ -30,6 +30,8 @@ ROUNDING = 1e-12
 def divide(top: Array | float, bottom: Array | float, otherwise: float = 0.0) -> Array:
     """top / bottom, and `otherwise` where bottom is 0."""
     zero = np.equal(bottom, 0)
+    if not zero.any():
+        return np.asarray(np.divide(top, bottom))
     return np.where(zero, otherwise, np.divide(top, np.where(zero, 1.0, bottom)))
 
 
@@ -54,7 +56,7 @@ class Moments:
         centred: Array = self.products - self.total[..., :, None] * self.mean[..., None, :]
         return centred
 
-    @property
+    @cached_property
     def squares(self) -> Array:
         return np.diagonal(self.products, axis1=-2, axis2=-1)
 
@@ -62,6 +64,8 @@ class Moments:
         return Moments(self.count[index], self.total[index], self.products[index])
 
     def pooled(self, axis: int) -> "Moments":
+        if self.count.shape[axis] == 1:
+            return self
         return Moments(*(part.sum(axis, keepdims=True) for part in (self.count, self.total, self.products)))
 
     def regrouped(self, slots: Array) -> "Moments":

@@ -16,11 +16,14 @@ from undilute.stats.moments import (
 
 # With fewer units than this in an arm, a stratum's own θ and variance are too noisy to keep error rates.
 FEWEST_UNITS = 50
+_HANDFUL = 5
 
 
-def merge_thin(moments: Moments, ordered: bool) -> Array:
+def merge_thin(moments: Moments, ordered: bool, *, reluctantly: bool = False) -> Array:
     """For each stratum, the stratum that it is counted in. Outcomes play no part."""
     sizes = moments.total[..., INFORMATIVE]
+    if reluctantly:  # merging would discard the user's weights, so a handful of triggered units has to do
+        sizes = np.minimum(moments.count, sizes * FEWEST_UNITS / _HANDFUL)
     present = moments.count.sum(-1) > 0
     merge = _merge_neighbours if ordered else _merge_labels
     return np.array([merge(size[arms].T) for size, arms in zip(sizes, present, strict=True)])
