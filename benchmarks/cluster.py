@@ -47,6 +47,7 @@ with tempfile.TemporaryDirectory() as folder:
     )
     print(f"{seconds:.0f} s on {len({task['Task Info']['Executor ID'] for task in tasks})} executors")
     print(
-        f"{sum(task['Task Metrics']['Result Size'] for task in tasks):,} bytes reached the driver from {len(tasks)} tasks"
+        f"{sum(task['Task Metrics']['Result Size'] for task in tasks):,} bytes reached the driver from "
+        f"{len(tasks)} tasks"
     )
     print(f"largest relative difference from DuckDB in a standard error: {gap:.1e}")

@@ -20,7 +20,8 @@ def _write(path, query):
 def table(folder, users):
     """One row per user: ten skewed metrics, each with its value before the experiment."""
     columns = ", ".join(
-        f"round(-10 * ln({_uniform('i', 2 * m)}), 2) AS x{m}, round(x{m} / 2 - 10 * ln({_uniform('i', 2 * m + 1)}), 2) AS y{m}"
+        f"round(-10 * ln({_uniform('i', 2 * m)}), 2) AS x{m}, "
+        f"round(x{m} / 2 - 10 * ln({_uniform('i', 2 * m + 1)}), 2) AS y{m}"
         for m in range(METRICS)
     )
     return _write(
@@ -68,8 +69,12 @@ def interleaving(folder, rows):
     """A log of lists of 10 with no overlap, where each item is shown half the time."""
     shown = "(i % 10 + hash(i // 10) % 10) % 10 < 5"
     log = f"""
-        SELECT i // 20 AS unit, 0 AS request, ['old', 'new'][1 + i // 10 % 2] AS ranker, i % 20 + i // 20 % 1000 AS item,
+        SELECT i // 20 AS unit, 0 AS request, ['old', 'new'][1 + i // 10 % 2] AS ranker,
+          i % 20 + i // 20 % 1000 AS item,
           {shown} AS shown, 0.5 AS propensity, {_uniform("i", 1)} AS prediction
         FROM range({rows}) r(i)"""
-    outcomes = f"SELECT unit, item, 1 AS bought FROM ({log}) WHERE {_uniform('unit * 2000 + item', 2)} < prediction / 10"
+    outcomes = (
+        f"SELECT unit, item, 1 AS bought FROM ({log}) WHERE {_uniform('unit * 2000 + item', 2)} < "
+        "prediction / 10"
+    )
     return _write(folder / f"log-{rows}.parquet", log), _write(folder / f"outcomes-{rows}.parquet", outcomes)

@@ -123,7 +123,9 @@ def _tails(name, spec, tables, splits, runs, rows=None):
 
 
 def retail_tails(runs):
-    """Errors low / high, in percent: Welch's test, ours, then our interval under +20%, -20% and an added amount."""
+    """Errors low / high, in percent: Welch's test, ours, then our interval under +20%, -20% and an added
+    amount.
+    """
     _tails("Online Retail", *scenes.retail(), ["50/50", "90/10"], runs)
 
 
@@ -159,7 +161,7 @@ def multiples(runs):
 
 
 def recipe(runs):
-    """The ShareChat recipe on ten million users: three strata, a cap at 0.99999 and the platform's weights."""
+    """The ShareChat recipe on ten million users: three strata, a cap at 0.99999 and platform weights."""
     rng = np.random.default_rng(0)
     before, during, _ = Whales(10_000_000, payers=0.1, spread=2.0).spending(rng)
     row("traffic", "cut-off", "merged", "variance saved", "worth", "detects (raw)", "false positives")

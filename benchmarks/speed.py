@@ -1,6 +1,6 @@
 """Time the product beside tea-tasting 2: python benchmarks/speed.py [TOPIC...] [--scale 0.1] [--data DIR]
 
-Each contender runs in a process of its own, so that its peak memory is its own. The time is the best of a few.
+Each contender runs in a process of its own, to have its own peak memory. The time is the best of a few.
 """
 
 import argparse
@@ -42,7 +42,8 @@ def race(title, work, *arguments, peers=("tea-tasting",), scan=True, repeats=3):
     others = "; ".join(f"{peer} {took:.3g} s, {used:.1f} GB" for peer, (took, used, _) in theirs.items())
     floor = f"scan {measure(work, 'scan', *arguments, repeats=repeats)[0]:.2g} s" if scan else ""
     print(
-        f"| {title} | {seconds:.3g} s, {memory:.1f} GB | {others} | {min(theirs.values())[0] / seconds:.2f}× | {floor} |",
+        f"| {title} | {seconds:.3g} s, {memory:.1f} GB | {others} | "
+        f"{min(theirs.values())[0] / seconds:.2f}× | {floor} |",
         flush=True,
     )
 
@@ -87,7 +88,7 @@ def events(folder, size):
 
 def splits(folder, size):
     """1,000 A/A splits. The product also runs 1,000 with a lift, and for two methods."""
-    race(f"{size(200_000):,} users", works.splits, folder, size(200_000), 1_000, scan=False, repeats=2)
+    race(f"{size(200_000):,} users", works.splits, folder, size(200_000), 1_000, scan=False, repeats=1)
     relative(works.tail_check, ["without", "with the tail check"], folder, size(5_000_000), repeats=7)
 
 
@@ -136,10 +137,12 @@ def interleaving(folder, size):
 
 
 def scale(folder, size):
-    """A trigger, history and strata, at five events a user, with default settings."""
+    """A trigger, history and strata, at five events a user, with DuckDB's memory limit at 6 GB."""
     for users in (size(4_000_000), size(40_000_000)):
         paths = data.logs(folder, users, 5 * users)
-        seconds, memory, _ = measure(works.feature, "trigger and strata", folder, users, 5 * users, repeats=1)
+        seconds, memory, _ = measure(
+            works.feature, "trigger and strata", folder, users, 5 * users, repeats=1, memory="6GB"
+        )
         print(f"| {users:,} users | {seconds:.1f} s | {memory:.1f} GB |", flush=True)
         for path in paths:
             Path(path).unlink()

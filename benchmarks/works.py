@@ -1,4 +1,7 @@
-"""Each piece of work, for the product, for its peers, and as a bare scan. A work returns an effect to compare."""
+"""Each piece of work, for the product, for its peers, and as a bare scan.
+
+A work returns an effect to compare.
+"""
 
 import subprocess
 import sys
@@ -72,8 +75,10 @@ def by_duckdb(assignments, events):
     return connection.sql(f"""
         SELECT variant, COALESCE(COLUMNS('revenue|events'), 0) FROM '{assignments}' LEFT JOIN (
           SELECT user_id,
-            SUM(amount) FILTER (happened_at >= assigned_at) AS revenue, COUNT(*) FILTER (happened_at >= assigned_at) AS events,
-            SUM(amount) FILTER (happened_at < assigned_at) AS revenue0, COUNT(*) FILTER (happened_at < assigned_at) AS events0
+            SUM(amount) FILTER (happened_at >= assigned_at) AS revenue,
+            COUNT(*) FILTER (happened_at >= assigned_at) AS events,
+            SUM(amount) FILTER (happened_at < assigned_at) AS revenue0,
+            COUNT(*) FILTER (happened_at < assigned_at) AS events0
           FROM '{events}' JOIN '{assignments}' USING (user_id)
           WHERE happened_at >= assigned_at - INTERVAL 14 DAY AND happened_at < '2026-02-15' GROUP BY user_id
         ) USING (user_id)""").pl()  # fmt: skip

@@ -100,7 +100,7 @@ def calibrate(
     Args:
         splits: How many random splits to make.
         share: Treatment's share of the units. By default, as the spec plans.
-        lift: The overall lift to inject, like 0.02 or "2%". By default, the headline's smallest detectable one.
+        lift: The overall lift to inject, like 0.02 or "2%". By default, the smallest detectable one.
         seed: The same seed gives the same splits.
     """
     from undilute.lab import calibration
@@ -127,11 +127,11 @@ def plan(
     memory: str | None = None,
     threads: int | None = None,
 ) -> Result:
-    """From history alone: the units and days that a lift needs, and the smallest lift that a given time can show.
+    """From history alone: the units and days that a lift needs, and the smallest lift for a given time.
 
     Args:
         lift: The overall lift to detect, like 0.01 or "1%".
-        days: How long the experiment may run. By default the window's length, or else all that history can replay.
+        days: How long the experiment may run. By default the window's length, or else the whole replay.
         power: The chance of detecting the lift.
     """
     from undilute.lab import planning
@@ -162,7 +162,7 @@ def compare(
     """Analyse an interleaving experiment: which ranker's recommendations cause more of the outcome?
 
     Args:
-        log: What `Interleaving.records` gave, shown or not: a file, a frame, a list of dicts or a table's name.
+        log: What `Interleaving.records` gave: a file, a frame, a list of dicts or a table's name.
         outcomes: Rows of `unit`, `item`, the outcome and optionally `time`. No row means 0.
         outcome: The column of outcomes: yes/no or amounts.
         control: The ranker that the others are compared with.

@@ -43,7 +43,10 @@ class Result(Answer):
         return self._saved(html.page(self), path)
 
     def to_csv(self, path: File | None = None, section: str | None = None) -> str:
-        """The effects, or another section. Text that a spreadsheet would run as a formula gets a leading '."""
+        """The effects, or another section.
+
+        Text that a spreadsheet would run as a formula gets a leading '.
+        """
         rows, text = self._rows(section), io.StringIO()
         writer = csv.writer(text)
         writer.writerows([map(_inert, row) for row in (*rows[:1], *(row.values() for row in rows))])

@@ -155,7 +155,8 @@ def test_typical_weights_strata_by_mean_over_residual_variance():
     y, strata = x * rng.uniform(0.5, 1.5, 6_000), (x > 30).astype(int)
     metric = {"sum": "y", "covariates": ["x"], "strata": {"by": "x", "cuts": [30]}, "focus": "typical"}
     weights = np.array([
-        rows.sum() * y[rows].mean() / np.var(y[rows] - np.polyval(np.polyfit(x[rows], y[rows], 1), x[rows]), ddof=2)
+        rows.sum() * y[rows].mean()
+        / np.var(y[rows] - np.polyval(np.polyfit(x[rows], y[rows], 1), x[rows]), ddof=2)
         for rows in (strata == 0, strata == 1)
     ])  # fmt: skip
     expected = oracle.compare(

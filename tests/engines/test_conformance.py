@@ -1,4 +1,7 @@
-"""Every engine gives DuckDB's answers. PostgreSQL needs UNDILUTE_POSTGRES, a URL of a role that may create tables."""
+"""Every engine gives DuckDB's answers.
+
+PostgreSQL needs UNDILUTE_POSTGRES, a URL of a role that may create tables.
+"""
 
 import os
 import shutil
@@ -122,7 +125,7 @@ def on_spark(folder):
         duckdb.from_arrow(table).write_parquet(str(folder / f"{name}.parquet"))
         session.read.parquet(str(folder / f"{name}.parquet")).createTempView(name)
     yield session
-    assert {table.name for table in session.catalog.listTables()} == set(TABLES)
+    assert {view.viewName for view in session.sql("SHOW VIEWS").collect()} == set(TABLES)
     assert session.sparkContext._jsc.getPersistentRDDs().isEmpty()
     assert session.conf.get("spark.sql.session.timeZone") == "Asia/Kolkata"
     session.stop()
@@ -157,7 +160,7 @@ SPECS = {
         | {
             "orders": ORDERS,
             "odd": {"events": "e", "mean": ODD, "covariates": ["age", ODD]},
-            "divided": {"events": "e", "mean": "n / (n * 2)"},
+            "divided": {"events": "e", "mean": "n * n / (n * 2)"},
         },
         events=EVENTS,
         window=WINDOW,
@@ -200,7 +203,9 @@ SPECS = {
 
 def answers(result):
     return {
-        name: value for name, value in result.to_dict().items() if name not in ("sql", "inputs", "frozen")
+        name: value
+        for name, value in result.to_dict().items()
+        if name not in ("sql", "spec", "inputs", "frozen")
     }
 
 
@@ -252,7 +257,7 @@ def test_errors_are_ours_and_hold_no_password(engine):
         {"assignments": {"table": "nowhere", "variant": "v", "unit": "u"}},
         {"metrics": {"m": {"events": "e", "sum": "no_such_function(amount)"}}},
     ):
-        with pytest.raises(UndiluteError, match=r"nowhere|no_such_function") as raised:
+        with pytest.raises(UndiluteError, match=r"(?i)nowhere|no_such_function") as raised:
             undilute.analyze(spec_of() | change, engine=engine)
         assert PASSWORD not in str(raised.value)
 

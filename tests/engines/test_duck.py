@@ -19,7 +19,10 @@ SPEC = spec_of({"sum": METRICS["sum"]})
 
 
 def state(connection):
-    listed = "SELECT table_name FROM information_schema.tables UNION ALL SELECT name || value FROM duckdb_settings()"
+    listed = (
+        "SELECT table_name FROM information_schema.tables UNION ALL SELECT name || value FROM "
+        "duckdb_settings()"
+    )
     return sorted(name or "" for (name,) in connection.sql(listed).fetchall())
 
 

@@ -149,7 +149,8 @@ def test_a_seed_gives_the_same_list_everywhere_and_nothing_heavy_is_loaded():
     code = """
 import sys
 from undilute.interleaving import interleave
-print(["".join(interleave({"a": list("abcde"), "b": list("defgh")}, m, "t:7").items) for m in ("cbi", "epi", "agree", "team_draft")])
+lists = {"a": list("abcde"), "b": list("defgh")}
+print(["".join(interleave(lists, m, "t:7").items) for m in ("cbi", "epi", "agree", "team_draft")])
 print(sorted({"numpy", "duckdb", "pydantic", "scipy", "rich", "click"} & set(sys.modules)))
 """
     printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout

@@ -12,7 +12,10 @@ from undilute import UndiluteError
 
 pytestmark = pytest.mark.xdist_group("report")
 KINDS = ["analysis", "calibration", "plan", "comparison"]
-FIELDS = "metric variant segment method headline estimand control_units variant_units control_value variant_value effect se ci p lift lift_ci variance_reduction unavailable"
+FIELDS = (
+    "metric variant segment method headline estimand control_units variant_units control_value "
+    "variant_value effect se ci p lift lift_ci variance_reduction unavailable"
+)
 
 
 @pytest.mark.parametrize("kind", KINDS)

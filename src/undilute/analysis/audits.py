@@ -80,7 +80,8 @@ def _follow_up(prepared: Prepared) -> list[Finding]:
     messages = []
     if waiting := prepared.census.by_status[Status.STILL_FOLLOWED].sum():
         messages.append(
-            f"{waiting:,} units have not yet been followed for {follow}, and are left out. Wait to count them."
+            f"{waiting:,} units have not yet been followed for {follow}, and are left out. "
+            "Wait to count them."
         )
     if period.follow and prepared.latest is not None:
         logged = values.end_of_day(prepared.latest, period.zone) + period.clock_change
@@ -88,7 +89,8 @@ def _follow_up(prepared: Prepared) -> list[Finding]:
             cut_short = f"__status = {int(Status.ANALYSED)} AND __since + {period.follow} > {logged}"
             [(units,)] = prepared.engine.fetch(f"SELECT COUNT(*) FROM {ASSIGNED} WHERE {cut_short}")
             messages.append(
-                f"The logs stop before {units:,} units have been followed for {follow}. They are counted as they "
+                f"The logs stop before {units:,} units have been followed for {follow}. "
+                "They are counted as they "
                 "stand; set `as_of` to the logs' last day to leave them out."
             )
     return [Finding("incomplete_follow_up", "warning", None, message) for message in messages]
@@ -104,7 +106,8 @@ def _identical_rows(prepared: Prepared) -> list[Finding]:
     copies = f"SELECT COUNT(*) - 1 AS copies FROM {log.table.sql} AS source GROUP BY {columns}"
     [(repeats,)] = prepared.engine.fetch(f"SELECT SUM(copies) FROM {nested(copies, 'counted')}")
     message = (
-        f"{int(repeats):,} rows of the assignments repeat another exactly, and {listing(adding)} counts them all. "
+        f"{int(repeats):,} rows of the assignments repeat another exactly, "
+        f"and {listing(adding)} counts them all. "
         "If they are not real, remove them or set the source's `id`."
     )
     return [Finding("duplicate_rows", "warning", None, message)] if repeats else []
@@ -121,7 +124,8 @@ def _gaps(prepared: Prepared, name: str, count: int) -> list[Finding]:
     if not count:
         return []
     message = (
-        f"{count:,} {'sessions' if metric.per else 'rows'} have no value for {listing(metric.expressions)}, and "
+        f"{count:,} {'sessions' if metric.per else 'rows'} have no value for "
+        f"{listing(metric.expressions)}, and "
         f"{rule[metric.kind]}. If they mean something else, say so with COALESCE or `where`."
     )
     return [Finding("missing_values", "info", name, message)]
@@ -146,24 +150,20 @@ def _events(prepared: Prepared, source: Events) -> list[Finding]:
     by_reason = {row[0]: [int(value or 0) for value in row[1:]] for row in fetched}
     _, live, *missing = by_reason.get(LeftOut.NO, [0] * len(sums))
     left_out = {reason: by_reason.get(reason, [0])[0] for reason in LeftOut}
-    if not live and not (
-        prepared.plan.period.as_of is not None
-        and left_out[LeftOut.UNMATCHED] < sum(left_out.values())
-        and _others_live(prepared)
-    ):
+    # At an early look, a rare source such as refunds may have nothing yet.
+    too_early = prepared.plan.period.as_of is not None and len(prepared.plan.sources) > 1
+    if not live and not (too_early and left_out[LeftOut.UNMATCHED] < sum(left_out.values())):
         raise UndiluteError(_nothing_counts(prepared, source, left_out))
     findings = _left_out(source, left_out)
     for name, count in zip(gaps, missing, strict=True):
         findings += _gaps(prepared, name, count)
     if source.has_history and left_out[LeftOut.NO] == live:
-        message = f"[{source.log.key}] has no event in any unit's history, so it cannot reduce variance. Export earlier events too."
+        message = (
+            f"[{source.log.key}] has no event in any unit's history, so it cannot reduce variance. "
+            "Export earlier events too."
+        )
         findings.append(Finding("no_history", "warning", None, message))
     return findings
-
-
-def _others_live(prepared: Prepared) -> bool:
-    """At an early look a rare source, such as refunds, may have nothing yet."""
-    return len(prepared.plan.sources) > 1
 
 
 def _left_out(source: Events, counts: dict[LeftOut, int]) -> list[Finding]:
@@ -172,7 +172,8 @@ def _left_out(source: Events, counts: dict[LeftOut, int]) -> list[Finding]:
         LeftOut.UNMATCHED: (
             "unmatched_events",
             "info",
-            "belong to no assigned unit, and are left out. That is normal if the log covers more than the experiment; otherwise check the ids.",
+            "belong to no assigned unit, and are left out. That is normal if the log covers more than the "
+            "experiment; otherwise check the ids.",
         ),
         LeftOut.REPEATED: ("duplicate_rows", "info", "repeat an `id`, and count once."),
         LeftOut.UNTIMED: (
@@ -200,13 +201,19 @@ def _nothing_counts(prepared: Prepared, source: Events, counts: dict[LeftOut, in
             )
             for rows in (log.rows, USABLE)
         )
-        return f"{log.key}: no event belongs to an assigned unit. Its ids look like {theirs}; the assignments' like {ours}. Check `unit`."
+        return (
+            f"{log.key}: no event belongs to an assigned unit. Its ids look like {theirs}; "
+            f"the assignments' like {ours}. Check `unit`."
+        )
     first, last = (clocks.extreme(engine, log.table, log.clock, end) for end in ("MIN", "MAX"))
     since = prepared.census.first_assigned if period.start is None else period.start
     return (
-        f"{log.key}: no event falls in the experiment. Events run from {clocks.spelled(first, period.zone)} to "
-        f"{clocks.spelled(last, period.zone)}; the experiment from {'the beginning' if since is None else clocks.spelled(since, period.zone)} "
-        f"to {'the end of the logs' if period.stop is None else clocks.spelled(period.stop, period.zone)}. Check the window and its time zone."
+        f"{log.key}: no event falls in the experiment. Events run from "
+        f"{clocks.spelled(first, period.zone)} to "
+        f"{clocks.spelled(last, period.zone)}; the experiment from "
+        f"{'the beginning' if since is None else clocks.spelled(since, period.zone)} "
+        f"to {'the end of the logs' if period.stop is None else clocks.spelled(period.stop, period.zone)}. "
+        "Check the window and its time zone."
     )
 
 
@@ -219,7 +226,8 @@ def _uncut(prepared: Prepared) -> list[Finding]:
             "untimed_events",
             "warning",
             None,
-            f"[{log.key}] has no `time`, so all its rows count, whenever they happened. Name its time column.",
+            f"[{log.key}] has no `time`, so all its rows count, whenever they happened. "
+            "Name its time column.",
         )
         for log in prepared.bound.events
         if timed and not log.clock

@@ -70,7 +70,10 @@ def spelled_p(p: float) -> str:
     return "p < 1e-12" if p < 1e-12 else f"p = {p:.2g}"
 
 
-COUNTED_MOVED = "Treatment changes who is averaged, so this metric cannot decide a verdict. Use a `sum`, an `any` or a `ratio`."
+COUNTED_MOVED = (
+    "Treatment changes who is averaged, so this metric cannot decide a verdict. Use a `sum`, "
+    "an `any` or a `ratio`."
+)
 HISTORY_DIFFERS = (
     "Check the randomisation, whether an earlier test used the same split, and that the value was settled "
     "before assignment. `adjusted` corrects for chance differences only."

@@ -69,7 +69,10 @@ def _sample(engine: Engine, table: Table, marker: str) -> tuple[int, int]:
 def extreme(engine: Engine, table: Table, clock: Clock, function: str) -> int | None:
     """The MIN or MAX time. It is taken before conversion, so a file's own statistics can answer."""
     column = engine.dialect.quote(clock.column)
-    found = f"SELECT {function}({cleaned(table, clock.column, engine.dialect)}) AS {column} FROM {table.sql} AS source"
+    found = (
+        f"SELECT {function}({cleaned(table, clock.column, engine.dialect)}) AS {column} FROM {table.sql} AS "
+        "source"
+    )
     [(time,)] = engine.fetch(f"SELECT {clock.start(engine.dialect)} FROM {nested(found, 'extreme')}")
     return None if time is None else int(time)
 

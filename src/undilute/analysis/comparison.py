@@ -1,4 +1,7 @@
-"""Rankers' causal effects and their differences, from each unit's scores. Units are the independent observations."""
+"""Rankers' causal effects and their differences, from each unit's scores.
+
+Units are the independent observations.
+"""
 
 from dataclasses import dataclass
 from typing import Any

@@ -111,7 +111,8 @@ def _halves(summariser: Summariser, setup: Setup, use: TriggerUse, plan: DayPlan
             and late.lift / early.lift < 1
         ):
             message = (
-                f"The lift of {early.variant} went from {early.lift:+.2%} in the first half to {late.lift:+.2%} in the "
+                f"The lift of {early.variant} went from {early.lift:+.2%} in the first half to "
+                f"{late.lift:+.2%} in the "
                 f"second ({spelled_p(p)}). It may be novelty; run longer before counting on it."
             )
             answer.findings.append(Finding("effect_fades", "warning", setup.name, message))

@@ -22,7 +22,10 @@ class Row:
 
 
 def infinite(setup: Setup) -> Finding:
-    message = f"{listing(setup.spec.expressions)} holds an infinite or overflowing value. Fix it, or leave it out with `where`."
+    message = (
+        f"{listing(setup.spec.expressions)} holds an infinite or overflowing value. Fix it, "
+        "or leave it out with `where`."
+    )
     return Finding("infinite_values", "warning", setup.name, message)
 
 

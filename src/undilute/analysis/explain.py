@@ -23,7 +23,10 @@ def what_ran(engine: Engine) -> str:
 
 
 def explain(engine: Engine, experiment: Experiment, dialect: Dialect) -> str:
-    """The plan depends on the data's labels, cuts and caps. Those are asked once, and replayed for `dialect`."""
+    """The plan depends on the data's labels, cuts and caps.
+
+    Those are asked once, and replayed for `dialect`.
+    """
     with _Recorder(engine) as recorder:
         _statements(recorder, experiment)
     with _Replayer(recorder, dialect) as replayer:

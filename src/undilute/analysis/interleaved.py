@@ -164,7 +164,8 @@ def _check_rows(engine: Engine, rows: str) -> None:
         )
     if not found("__shown = 0") and found("__p < 0.999999"):
         raise UndiluteError(
-            "it holds only the items that were shown. The unshown ones are the control group, so without them "
+            "it holds only the items that were shown. The unshown ones are the control group, "
+            "so without them "
             "no causal effect can be had. Log every row of `records()`."
         )
 
@@ -182,7 +183,8 @@ def _score(engine: Engine, plan: InterleavedPlan) -> list[Finding]:
     findings = _shown_rates(engine)
     if contradicting and not findings:
         message = (
-            f"In {contradicting:,} of {requests:,} requests the items shown do not number the sum of the propensities. "
+            f"In {contradicting:,} of {requests:,} requests the items shown do not number the sum of the "
+            "propensities. "
             "Rows were lost, or items were filtered after the draw; filter before it."
         )
         findings.append(
@@ -195,7 +197,8 @@ def _score(engine: Engine, plan: InterleavedPlan) -> list[Finding]:
         )
     if blinded and not plan.drafted:
         message = (
-            f"{blinded:,} of {requests:,} requests hold an unshared item that was certain to be shown or hidden, and are "
+            f"{blinded:,} of {requests:,} requests hold an unshared item that was certain to be shown or "
+            "hidden, and are "
             "left out. Serve fewer items than the lists hold together."
         )
         findings.append(Finding("certain_items", "warning", None, message))
@@ -205,7 +208,8 @@ def _score(engine: Engine, plan: InterleavedPlan) -> list[Finding]:
 def _shown_rates(engine: Engine) -> list[Finding]:
     """Among items with the same rankers and about the same propensity, is that share shown?"""
     cells = engine.fetch(
-        f"SELECT COUNT(*), SUM(__shown), SUM(__p), SUM(__p * (1 - __p)) FROM {CREDITED} GROUP BY __rankers, CEIL(__p * 10)"
+        f"SELECT COUNT(*), SUM(__shown), SUM(__p), SUM(__p * (1 - __p)) FROM {CREDITED} GROUP BY "
+        "__rankers, CEIL(__p * 10)"
     )
     rates = [[float(value) for value in cell] for cell in cells]
     # Bernstein's allowance for the skew of small counts keeps a rare draw from raising the alarm.
@@ -218,7 +222,8 @@ def _shown_rates(engine: Engine) -> list[Finding]:
         return []
     items, shown, expected, _ = rates[scores.index(max(scores))]
     message = (
-        f"Of {items:,.0f} items with a propensity of {expected / items:.1%}, {shown / items:.1%} were shown ({spelled_p(p)}). "
+        f"Of {items:,.0f} items with a propensity of {expected / items:.1%}, "
+        f"{shown / items:.1%} were shown ({spelled_p(p)}). "
         "The service is not showing what it drew, rows are missing, or units share a seed."
     )
     return [Finding("propensity_mismatch", "invalid", None, message)]
@@ -242,9 +247,13 @@ def _outcome_findings(engine: Engine, plan: InterleavedPlan) -> list[Finding]:
     if redrawn:
         biased = not plan.drafted and (harmed > _MANY_REDRAWN * items or harmed_gain > _MANY_REDRAWN * gained)
         message = (
-            f"{redrawn / items:.1%} of units' items were drawn again in a later request, with another result or for "
-            f"another ranker. {'That biases the comparison' if biased else 'That is unlikely to move the comparison'}: an item "
-            "hidden today and shown tomorrow is no control. Seed by unit, and keep each unit's lists fixed for the test."
+            f"{redrawn / items:.1%} of units' items were drawn again in a later request, "
+            "with another result or for "
+            "another ranker. "
+            f"{'That biases the comparison' if biased else 'That is unlikely to move the comparison'}: "
+            "an item "
+            "hidden today and shown tomorrow is no control. Seed by unit, "
+            "and keep each unit's lists fixed for the test."
         )
         findings.append(Finding("redrawn_items", "invalid" if biased else "warning", None, message))
     return findings
@@ -259,4 +268,7 @@ def _no_match(engine: Engine, plan: InterleavedPlan) -> str:
         for columns, table in (("__buyer, __bought", OUTCOMES), ("__unit, __item", ITEMS))
     )
     later = " after it was listed. Check the times too" if plan.timed else ""
-    return f"No outcome is for an item in its unit's lists{later}. Outcomes' units and items look like {theirs}; the log's like {ours}."
+    return (
+        f"No outcome is for an item in its unit's lists{later}. "
+        f"Outcomes' units and items look like {theirs}; the log's like {ours}."
+    )

@@ -73,7 +73,7 @@ def _estimand(name: str, setup: Setup) -> str:
     return {
         "triggered": f"{what} over the triggered part of triggered units; not an overall effect",
         "capped": f"{what} of capped values over {who}",
-        "population": f"{what}{' of capped values' if setup.capping else ''} over the platform's mix of strata",
+        "population": f"{what}{' of capped values' * bool(setup.capping)} over the platform's mix of strata",
         "typical": f"{what} for typical units, with strata weighted for precision",
     }.get(name, f"{what} over {who}")
 

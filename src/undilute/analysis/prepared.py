@@ -76,7 +76,7 @@ def prepare(
     trusting: bool = False,
     bound: Bound | None = None,
 ) -> Prepared:
-    """With `trusting`, a plain table is not searched for missing values; `summary.Gaps` tells if it had some."""
+    """With `trusting`, a plain table is not searched for gaps; `summary.Gaps` tells if it had some."""
     progress.step("Reading the tables")
     period = Period.of(experiment.window, as_of)
     bound = bound or bind(engine, experiment)
@@ -183,5 +183,11 @@ def _census(engine: Engine, plan: UnitPlan, found: Variants) -> Census:
 
 def _nobody_left(by_status: Array) -> str:
     if by_status[Status.STILL_FOLLOWED].any():
-        return "window.follow: no unit's follow-up has run out by the window's end or `as_of`. Shorten it, or look later."
-    return "assignments: every unit is in several variants at once. Check `unit`, or give `time` so the earliest counts."
+        return (
+            "window.follow: no unit's follow-up has run out by the window's end or `as_of`. Shorten it, "
+            "or look later."
+        )
+    return (
+        "assignments: every unit is in several variants at once. Check `unit`, "
+        "or give `time` so the earliest counts."
+    )

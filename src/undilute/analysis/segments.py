@@ -29,7 +29,10 @@ def group(
     if pooled := len(counts) - len(kept):
         segments.append(dict.fromkeys(by, levels.OTHER))
         units = sum(counts.values()) - sum(counts[values] for values in kept)
-        message = f"{pooled:,} rare values of {name}, with {units:,} units, are pooled as {levels.OTHER}. Group them yourself to see more."
+        message = (
+            f"{pooled:,} rare values of {name}, with {units:,} units, are pooled as {levels.OTHER}. "
+            "Group them yourself to see more."
+        )
         findings.append(Finding("segments_pooled", "info", None, message))
     engine.define(_numbered(prepared, labels, kept))
     grouping = Grouping(
@@ -64,7 +67,7 @@ def differences(effects: list[Effect], by: tuple[str, ...], bound: float) -> lis
 
 
 def _q_test(effects: list[Effect], bound: float) -> float | None:
-    """Each segment's noise is read off the side of its interval that faces the common effect, so skew counts."""
+    """Noise is read off the side of its interval that faces the common effect, so skew counts."""
     table = np.array(
         [(effect.effect, *effect.ci) for effect in effects if effect.ci and effect.effect is not None]
     )

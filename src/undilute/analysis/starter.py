@@ -99,7 +99,8 @@ def _look(engine: Engine, path: str, folder: Path) -> _File:
     for name in (name for name, kind in table.columns.items() if kind in ("text", *NUMERIC)):
         column = engine.dialect.quote(name)
         rows = engine.fetch(
-            f"SELECT DISTINCT {column} FROM (FROM {table.sql} LIMIT {_SAMPLE}) WHERE {column} IS NOT NULL LIMIT 11"
+            f"SELECT DISTINCT {column} FROM (FROM {table.sql} LIMIT {_SAMPLE}) WHERE {column} IS NOT NULL "
+            "LIMIT 11"
         )
         if len(rows) <= 10:
             labels[name] = sorted(label(value) for (value,) in rows)
@@ -127,7 +128,8 @@ def _assignments(file: _File) -> list[str]:
     lines += _key("control", control, f"one of {toml_value(labels)[1:-1] or 'the labels'}")
     return [
         *lines,
-        f"# split = {toml_value(dict.fromkeys(labels or ['control', 'treatment'], 50))}  # as planned; equal if left out",
+        f"# split = {toml_value(dict.fromkeys(labels or ['control', 'treatment'], 50))}  # as planned; "
+        "equal if left out",
         "",
     ]
 

@@ -70,7 +70,10 @@ def _review_trigger(
     units, alpha = summariser.prepared.units, summariser.prepared.experiment.analysis.alpha
     if not triggered.any() or _always_fires(summariser, columns):
         how = "always" if triggered.any() else "never"
-        message = f"The trigger {how} fires, so it tells no part of the data from another. {_NO_TRIGGER} Check `when`."
+        message = (
+            f"The trigger {how} fires, so it tells no part of the data from another. "
+            f"{_NO_TRIGGER} Check `when`."
+        )
         result.findings.append(Finding(f"trigger_{how}_fires", "warning", None, message))
         return _without_trigger(columns, f"The trigger {how} fires.")
     question = Question(
@@ -85,7 +88,8 @@ def _review_trigger(
         cause = f"Treatment affects who triggers, or control logs it differently. {_NO_TRIGGER}"
     else:
         cause = (
-            f"It is logged in treatment only. {_NO_TRIGGER} `triggered` is the overall effect divided by treatment's "
+            f"It is logged in treatment only. {_NO_TRIGGER} `triggered` is the overall effect divided by "
+            "treatment's "
             "trigger rate, which assumes no effect on the others. Log where control would have triggered too."
         )
     if finding := checks.failure(found, cause):

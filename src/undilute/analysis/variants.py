@@ -62,7 +62,10 @@ def _too_few(log: Log, period: Period, shown: dict[str, str]) -> str:
     when = " before the window's end or `as_of`" if log.clock and period.stop is not None else ""
     if not shown:
         return f"assignments: {log.table.name} has no row with a unit and a variant{when}."
-    return f"assignments.variant: every unit assigned{when} is in {listing(shown.values())}. A test needs two variants."
+    return (
+        f"assignments.variant: every unit assigned{when} is in {listing(shown.values())}. "
+        "A test needs two variants."
+    )
 
 
 def _control(spec: Assignments, shown: dict[str, str]) -> str:

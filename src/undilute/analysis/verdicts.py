@@ -80,7 +80,9 @@ def _anytime_p(row: Row, look: Look) -> float:
 
 
 def _guardrail(experiment: Experiment, row: Row, look: Look) -> bool | None:
-    """One-sided tests of the lift against its margin: True if better, False if worse, None if neither is shown."""
+    """One-sided tests of the lift against its margin: True if better, False if worse, None if neither is
+    shown.
+    """
     metric, anytime = experiment.metrics[row.effect.metric], look.sequential or look.peeking
     if row.estimate is None or metric.guardrail is None or (anytime and look.planned_units is None):
         return None
@@ -115,7 +117,10 @@ def verdict(
     elif effect.p is None:
         reason = f"{effect.metric} cannot be tested: {effect.unavailable}"
     elif look.peeking:
-        reason = f"The experiment has not ended, and only `sequential = true` allows a win before it does ({_size(effect)} so far)."
+        reason = (
+            "The experiment has not ended, and only `sequential = true` allows a win before it does "
+            f"({_size(effect)} so far)."
+        )
     elif not significant:
         corrected = ", once all variants are allowed for" if effect.p < look.alpha else ""
         reason = f"No change in {effect.metric} can be told from noise{corrected} ({_size(effect)})."

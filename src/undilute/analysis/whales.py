@@ -1,4 +1,4 @@
-"""What a heavy-tailed metric reports beside its rows: its strata, what it used, and warnings about its tail."""
+"""What a heavy-tailed metric reports beside its rows: strata, what it used, and warnings of its tail."""
 
 import math
 from dataclasses import replace
@@ -138,9 +138,16 @@ def merged(setup: Setup, fit: Fit) -> list[Finding]:
     sizes = np.bincount(fit.slots[0])
     names = [name for slot, name in _groups(setup, fit).items() if sizes[slot] > 1]
     who = "triggered units" if fit.design.structural else "units"
-    message = f"Strata with under {FEWEST_UNITS} {who} in an arm were merged, giving {listing(names)}. Use fewer or wider strata to choose for yourself."
+    message = (
+        f"Strata with under {FEWEST_UNITS} {who} in an arm were merged, giving {listing(names)}. "
+        "Use fewer or wider strata to choose for yourself."
+    )
     if names and fit.design.weights and not fit.design.typical:
-        message = f"Thin strata were merged, giving {listing(names)}. Within those, `population` has the experiment's mix and not the platform's. Use wider strata, or more traffic."
+        message = (
+            f"Thin strata were merged, giving {listing(names)}. Within those, "
+            "`population` has the experiment's mix and not the platform's. Use wider strata, "
+            "or more traffic."
+        )
         return [Finding("strata_merged", "warning", setup.name, message)]
     return [Finding("strata_merged", "info", setup.name, message)] if names else []
 
@@ -152,7 +159,8 @@ def _drift(setup: Setup, fit: Fit) -> list[Finding]:
     p = counts_p(used, np.outer(used.sum(1), used.sum(0)) / used.sum(), (len(used) - 1) * (used.shape[1] - 1))
     if p < CHECK_ALPHA:
         messages.append(
-            f"The strata's shares differ between the arms ({spelled_p(p)}). Check the randomisation, and that {setup.stratified.spec.by!r} is settled before assignment."
+            f"The strata's shares differ between the arms ({spelled_p(p)}). Check the randomisation, "
+            f"and that {setup.stratified.spec.by!r} is settled before assignment."
         )
     if given := setup.stratified.weights:
         weights = np.bincount(fit.slots[0], given, counts.shape[1])
@@ -160,7 +168,8 @@ def _drift(setup: Setup, fit: Fit) -> list[Finding]:
         if p < CHECK_ALPHA:
             slot = int(np.argmax(np.abs(fit.shares[0] - weights)))
             messages.append(
-                f"Stratum {_groups(setup, fit)[slot]!r} holds {fit.shares[0, slot]:.2%} of the experiment's units but "
+                f"Stratum {_groups(setup, fit)[slot]!r} holds {fit.shares[0, slot]:.2%} of the "
+                "experiment's units but "
                 f"{weights[slot]:.2%} of the weight ({spelled_p(p)}). Refresh the weights if they are stale."
             )
     return [Finding("strata_drift", "warning", setup.name, message) for message in messages]
@@ -211,8 +220,10 @@ def _disagreement(setup: Setup, rows: list[Row], by_stratum: Summary | None) -> 
         for name, one, other_name, other, independent in pairs:
             if _lifts_differ(one, other, independent):
                 message = (
-                    f"{name} moved by {one.lift[0]:+.1%} in {row.effect.variant}, and {other_name} by {other.lift[0]:+.1%}. "
-                    f"`{row.effect.method}` plays down the largest units; if the feature is aimed at them, read `adjusted`."
+                    f"{name} moved by {one.lift[0]:+.1%} in {row.effect.variant}, "
+                    f"and {other_name} by {other.lift[0]:+.1%}. "
+                    f"`{row.effect.method}` plays down the largest units; if the feature is aimed at them, "
+                    "read `adjusted`."
                 )
                 findings.append(Finding("tail_disagrees", "warning", setup.name, message))
                 break
@@ -220,7 +231,10 @@ def _disagreement(setup: Setup, rows: list[Row], by_stratum: Summary | None) -> 
 
 
 def _lifts_differ(one: Estimate, other: Estimate, independent: float) -> bool:
-    """Whether the gap passes the margins that face it. Within a total, the other's noise is already counted."""
+    """Whether the gap passes the margins that face it.
+
+    Within a total, the other's noise is already counted.
+    """
     gap = one.lift[0] - other.lift[0]
     bound = np.array([normal_bound(CHECK_ALPHA)])
     margins = [

@@ -53,9 +53,12 @@ class DuckDB(Engine):
         self._run(f"SET TimeZone = {self.dialect.literal(self.setup.zone)}")
 
     def _embedded(self) -> duckdb.DuckDBPyConnection:
-        """A fresh connection, which owns everything that we make, to a database that is kept for the next call."""
+        """A fresh connection, which owns everything that we make, to a database that is kept for the next
+        call.
+        """
         key = os.getpid(), tempfile.gettempdir(), self.setup.memory, self.setup.threads
-        database, spill = _idle.pop(key, None) or _database(self.setup)
+        idle = _idle.pop(key, None)
+        database, spill = idle or _database(self.setup)
         spill.mkdir(mode=0o700)
         self._cleanup.callback(_put_away, key, database, spill)
         connection = self._cleanup.enter_context(database.cursor())
@@ -240,7 +243,10 @@ def _type(name: str) -> ColumnType:
 def _message(error: Exception) -> str:
     said = re.sub(r"^[A-Za-z ]+ Error: ", "", str(error))
     if os.strerror(errno.ENOSPC) in said or "max_temp_directory_size" in said:
-        return f"The disk that holds {tempfile.gettempdir()} is full. Free some space, or point TMPDIR at a larger disk."
+        return (
+            f"The disk that holds {tempfile.gettempdir()} is full. Free some space, "
+            "or point TMPDIR at a larger disk."
+        )
     if isinstance(error, duckdb.OutOfMemoryException):
         return "DuckDB ran out of memory. Give it more with `memory` (--memory), or use fewer `threads`."
     if "CSV Error on Line" in said:

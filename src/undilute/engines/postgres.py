@@ -49,7 +49,8 @@ class PostgreSQL(Engine):
                 True,
                 psycopg.IsolationLevel.REPEATABLE_READ,
             )
-        # Compiling hundreds of sums takes longer than running them, and the planner cannot size joins of stages.
+        # Compiling hundreds of sums takes longer than running them, and the planner cannot size joins of
+        # stages.
         for setting in (
             f"TIME ZONE {self.dialect.literal(self.setup.zone)}",
             "jit = off",

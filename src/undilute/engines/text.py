@@ -144,7 +144,8 @@ class _TextColumn:
         question = 'Set the source\'s `date_format`, like "%d/%m/%Y" or "%m/%d/%Y".'
         return self._only(
             [
-                f"COALESCE({year_first}, {self._spelled(f'{order}/%y', f'{order}/%Y', '%d/%b/%y', *_NAMED_MONTHS)})"
+                f"COALESCE({year_first}, "
+                f"{self._spelled(f'{order}/%y', f'{order}/%Y', '%d/%b/%y', *_NAMED_MONTHS)})"
                 for order in ("%d/%m", "%m/%d")
             ],
             question,
@@ -172,7 +173,8 @@ class _TextColumn:
         """A column of numbers with a few typing errors is not a column of labels."""
         numeric = f"COALESCE({self._decimal('.')}, {self._decimal(',')})"
         [(share,)] = self.engine.fetch(
-            f"SELECT COUNT({numeric}) / COUNT(*) FROM {self.table.sql} WHERE lower({self.sql}) NOT IN {_MISSING}"
+            f"SELECT COUNT({numeric}) / COUNT(*) FROM {self.table.sql} WHERE lower({self.sql}) NOT IN "
+            f"{_MISSING}"
         )
         [(levels,)] = self.engine.fetch(f"SELECT approx_count_distinct({self.sql}) FROM {self.table.sql}")
         return self.refuse("a number") if share > 0.9 and levels > 30 else self.sql

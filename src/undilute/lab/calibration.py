@@ -1,4 +1,6 @@
-"""Judge each method on the user's own units: its error rates in A/A tests, and its power against a known lift."""
+"""Judge each method on the user's own units: its error rates in A/A tests, and its power against a known
+lift.
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -58,7 +60,7 @@ def calibrate(
 
 
 def trigger_use(prepared: Prepared) -> TriggerUse:
-    """A random split breaks none of the trigger's assumptions, so only a trigger that never fires is refused."""
+    """A random split breaks none of a trigger's assumptions, so only one that never fires is refused."""
     columns = prepared.plan.triggering
     fires = columns and prepared.engine.fetch(f"SELECT 1 FROM {UNITS} WHERE triggered = 1 LIMIT 1")
     return TriggerUse(columns, prepared.plan.scope) if fires else TriggerUse()
@@ -76,7 +78,10 @@ def remove_real_effects(prepared: Prepared) -> list[Finding]:
         moved = [Estimate(fit, arm).score()[0] for fit in fits for arm in range(1, len(prepared.units))]
     differ = any(abs(score) > normal_bound(CHECK_ALPHA) for score in moved) or _triggers_differ(prepared)
     prepared.pool_arms(only_control=differ)
-    message = "The arms differ, so only control's units are split, repeated at random to make up the experiment's size."
+    message = (
+        "The arms differ, so only control's units are split, repeated at random to make up the "
+        "experiment's size."
+    )
     return [Finding("real_effect_removed", "info", None, message)] if differ else []
 
 
@@ -194,7 +199,9 @@ def _error_rates(row: Calibration, null: Runs, sign: int, bound: float) -> None:
 def _sensitivity(
     row: Calibration, lift: float, bound: float, null: Runs, moved: Runs, raw: tuple[Runs, Runs]
 ) -> None:
-    """Signal is the method's own estimand and noise its spread over A/A splits: a fitted error flatters an overfit."""
+    """Signal is the method's own estimand and noise its spread over A/A splits: a fitted error flatters an
+    overfit.
+    """
     row.lift = lift
     tested = moved["miss"][np.isfinite(moved["miss"])]
     if not len(tested):
@@ -214,7 +221,7 @@ def _sensitivity(
 
 
 def _signal_to_noise(null: Runs, moved: Runs) -> float:
-    """Each on the scale of its own control, since a lift shifts `typical`'s weights and with them its scale."""
+    """Each on the scale of its own control, since a lift shifts `typical`'s weights and so its scale."""
     noise = _relative_noise(null)
     return (
         abs(_mean(moved["truth"])) / _mean(moved["base"]) / noise if noise and _mean(moved["base"]) else 0.0

@@ -15,7 +15,10 @@ def unit_draw(prepared: Prepared, seed: int) -> str:
 
 
 def lifted(prepared: Prepared, outcome: Outcome, lift: float, seed: int) -> Outcome | str:
-    """The metric under treatment, or why this lift cannot be had. Amounts are multiplied; yes/no values are flipped."""
+    """The metric under treatment, or why this lift cannot be had.
+
+    Amounts are multiplied; yes/no values are flipped.
+    """
     engine = prepared.engine
     touched = outcome.top[Part.TOUCHED]
     if outcome.kind == "any":
@@ -34,7 +37,10 @@ def lifted(prepared: Prepared, outcome: Outcome, lift: float, seed: int) -> Outc
         return "The metric, or its triggered part, is 0, so it cannot be lifted."
     share = lift * abs(now) / (at_most - now)
     if share > 1 if flips else share < -1:
-        return f"A lift of {lift:+.2%} is more than the {'triggered part' if prepared.plan.firing else 'metric'} has room for."
+        return (
+            f"A lift of {lift:+.2%} is more than the "
+            f"{'triggered part' if prepared.plan.firing else 'metric'} has room for."
+        )
     if not flips:
         return moved_by(f"{number(share)} * {room}")
     return moved_by(

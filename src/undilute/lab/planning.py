@@ -164,7 +164,9 @@ def _size(setup: Setup, use: TriggerUse, summary: Summary, goal: Goal) -> tuple[
 
 
 def _excess(pairs: list[Pair], goal: Goal, units: float, lift: float) -> float:
-    """A lift widens treatment's spread, a cap shrinks the signal and whales bend the test, so try the size out."""
+    """A lift widens treatment's spread, a cap shrinks the signal and whales bend the test, so try the size
+    out.
+    """
     splits, factor = Splits(pairs), 1.0
     for _ in range(3):
         size = max(units * factor * goal.compared, _FEWEST_UNITS)

@@ -44,7 +44,10 @@ class History:
     def _without_columns(self, name: str, metric: Metric) -> Metric:
         by_column = metric.strata is not None and metric.strata.by != "history"
         if metric.covariates or by_column:
-            message = "Covariates and strata from the assignments do not exist yet, so the plan does without them and errs long."
+            message = (
+                "Covariates and strata from the assignments do not exist yet, "
+                "so the plan does without them and errs long."
+            )
             self.findings.append(Finding("planned_without_columns", "info", name, message))
         return metric.model_copy(update={"covariates": [], "strata": None if by_column else metric.strata})
 
@@ -57,7 +60,9 @@ class History:
         )
 
     def _choose_days(self, duration: int | None) -> None:
-        """Replay what every source covers before the window, keeping at most half of it for covariates to look back on."""
+        """Replay what every source covers before the window, keeping at most half of it for covariates to
+        look back on.
+        """
         zone = self.window.timezone
         ends = [
             clocks.extreme(self.engine, log.table, log.clock, end)
@@ -83,7 +88,10 @@ class History:
         self.duration = min(duration or self.days, self.days)
         self.start = stop - timedelta(days=self.days)
         if duration and duration > self.days:
-            message = f"History can replay only {self.days} of the {duration} days asked for, so the figures are for {self.days}. Export more of it."
+            message = (
+                f"History can replay only {self.days} of the {duration} days asked for, "
+                f"so the figures are for {self.days}. Export more of it."
+            )
             self.findings.append(Finding("short_history", "warning", None, message))
 
     def prepare(self, days: int) -> Prepared:

@@ -58,7 +58,10 @@ def _largest(summary: Summary, draw: str, most: int) -> str:
     keys = draw, summary.method.strata.sql if summary.method.strata else "0"
     units = nested(summaries.unit_columns(UNITS, keys, names, summary.source.dialect), "unit_columns")
     size = summary.size([names[column.sql] for column in summary.slots.columns], "k1", weighted=True)
-    return f"SELECT __large FROM {nested(f'SELECT k0 AS __large FROM {units} ORDER BY {size} DESC, k0 LIMIT {most}', 'ranked')}"
+    return (
+        "SELECT __large FROM "
+        f"{nested(f'SELECT k0 AS __large FROM {units} ORDER BY {size} DESC, k0 LIMIT {most}', 'ranked')}"
+    )
 
 
 class Splits:
@@ -80,7 +83,7 @@ class Splits:
 
     @staticmethod
     def _slots(pair: Pair, layout: Layout) -> list[tuple[Slots, Slots]]:
-        """Control's and treatment's slots, for the method and then for what `typical` takes its weights from."""
+        """Control's and treatment's slots, for the method and then for `typical`'s weights."""
         both = [(pair.summary.slots, pair.summary.method.recipe, pair.treated)]
         if pair.summary.untriggered and pair.summary.method.untriggered and pair.treated_untriggered:
             both.append((pair.summary.untriggered, pair.summary.method.untriggered, pair.treated_untriggered))
@@ -90,7 +93,10 @@ class Splits:
         ]
 
     def run(self, splits: int, share: float, units: float, seed: int) -> Iterator[list[Batch]]:
-        """For each run of splits, a batch per method. Units are repeated or left out at random to number `units`."""
+        """For each run of splits, a batch per method.
+
+        Units are repeated or left out at random to number `units`.
+        """
         rng = np.random.default_rng(seed)
         at_once = max(_CELLS_AT_ONCE // len(self.bucket_of), 10)
         for done in range(0, splits, at_once):

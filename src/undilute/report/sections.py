@@ -212,7 +212,8 @@ def _frozen(answer: Answer) -> Iterator[Section]:
         if frozen.capped_units is not None:
             notes.insert(
                 0,
-                f"The cap changed {frozen.capped_units:,} units and took {percent(frozen.capped_share)} of the total.",
+                f"The cap changed {frozen.capped_units:,} units and took {percent(frozen.capped_share)} of "
+                "the total.",
             )
         yield Section("frozen", f"What {frozen.metric} used", [], [], notes, frozen.toml, brief=False)
 
@@ -279,8 +280,10 @@ def _calibration(answer: Answer) -> Iterator[Section]:
         settings = answer.settings
         notes = _reasons((f"{row.metric} {row.method}", row.unavailable) for row in answer.calibration)
         notes.append(
-            f"False wins and losses should each be near {percent(settings['alpha'] / 2)}, and coverage near {words.level(answer)}. "
-            "± is the simulation's own error. Detects: the smallest lift found 80% of the time. Worth: the traffic that raw needs to match."
+            f"False wins and losses should each be near {percent(settings['alpha'] / 2)}, "
+            f"and coverage near {words.level(answer)}. "
+            "± is the simulation's own error. Detects: the smallest lift found 80% of the time. Worth: "
+            "the traffic that raw needs to match."
         )
         title = f"{settings['splits']:,} random splits, {percent(settings['share'])} to treatment"
         yield Section(
@@ -319,7 +322,8 @@ def _plan(answer: Answer) -> Iterator[Section]:
         )
         notes = _reasons((f"{row.metric} {row.method}", row.unavailable) for row in answer.plan)
         notes.append(
-            f"Units needed, and the smallest lift that it detects, are for {watched}. Days come from replaying history."
+            f"Units needed, and the smallest lift that it detects, are for {watched}. "
+            "Days come from replaying history."
         )
         code = f"planned_units = {settings['planned_units']}" if settings.get("planned_units") else ""
         title = (

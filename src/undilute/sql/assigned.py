@@ -91,7 +91,10 @@ def assigned(
     since = "__start" if log.clock else period.start
     status = str(int(Status.ANALYSED))
     if since is not None and period.follow and period.stop is not None:
-        status = f"{flag(f'{since} + {period.follow - period.clock_change} > {period.stop}')} * {int(Status.STILL_FOLLOWED)}"
+        status = (
+            f"{flag(f'{since} + {period.follow - period.clock_change} > {period.stop}')} * "
+            f"{int(Status.STILL_FOLLOWED)}"
+        )
     columns = {"__key": key, "__arm": "__arm"} | (same("__unit") if log.unit else {})
     columns |= {} if since is None else {"__since": f"CAST({since} AS BIGINT)"}
     if own is None:

@@ -7,6 +7,7 @@ from undilute.sql.table import Stage, flag, nested, same, select, when
 
 LOGGED, OUTCOMES = "_logged", "_outcomes"
 ITEMS, REQUESTS, CREDITED, SCORES = "_items", "_requests", "_credited", "_scores"
+_EARLIEST_FIRST = "__when NULLS LAST, __request"
 _CERTAIN = "(__p <= 0 OR __p >= 1)"
 
 
@@ -15,7 +16,7 @@ def offers(ranker: int) -> str:
 
 
 def _side(ranker: int) -> str:
-    """+1 for an item that only this ranker offers, -1 for one that only control does, 0 if both or neither."""
+    """+1 for an item that only this ranker offers, -1 for one that only control does, and otherwise 0."""
     return f"({flag(offers(ranker))} - {flag(offers(0))})"
 
 
@@ -39,7 +40,9 @@ class InterleavedPlan:
         )
 
     def requests(self) -> Stage:
-        """`blind` requests hold an unshared item that was certain to be shown or hidden, and so tell nothing of it."""
+        """`blind` requests hold an unshared item that was certain to be shown or hidden, and so tell nothing
+        of it.
+        """
         columns = {
             "__whose": "__unit",
             "__which": "__request",
@@ -61,8 +64,9 @@ class InterleavedPlan:
         varies = {name: f"MIN({name}) {item} <> MAX({name}) {item}" for name in ("__shown", "__rankers")}
         columns = {
             "*": "*",
-            "__place": "row_number() OVER (PARTITION BY __unit, __item ORDER BY __when NULLS LAST, __request)",
-            # An item that passes from one ranker to another is credited to the first alone, which is as wrong.
+            "__place": f"row_number() OVER (PARTITION BY __unit, __item ORDER BY {_EARLIEST_FIRST})",
+            # An item that passes from one ranker to another is credited to the first alone, which is as
+            # wrong.
             "__redrawn": flag(" OR ".join(varies.values())),
             "__matters": flag(f"MIN(__rankers) {item} < {(1 << self.rankers) - 1}"),
         }
@@ -77,7 +81,8 @@ class InterleavedPlan:
         columns = {"__buyer": "__buyer", "__bought": "__bought", "__y": "SUM(__value)"}
         source = OUTCOMES
         if self.timed:
-            source += f" JOIN {CREDITED} ON __buyer = __unit AND __bought = __item AND (__at >= __when OR __when IS NULL)"
+            source += f" JOIN {CREDITED} ON __buyer = __unit AND __bought = __item"
+            source += " AND (__at >= __when OR __when IS NULL)"
         return Stage("_gains", select(columns, source, "GROUP BY __buyer, __bought"))
 
     def scores(self) -> Stage:
@@ -129,7 +134,7 @@ class InterleavedPlan:
 
 
 def rct(ranker: int) -> tuple[str, str]:
-    """The mean outcome of a ranker's shown items minus that of its unshown ones, and whether there are both."""
+    """The mean outcome of a ranker's shown items minus its unshown ones', and whether it has both."""
     shown = share(f"shown_gain{ranker}", f"shown{ranker}")
     unshown = share(f"(gain{ranker} - shown_gain{ranker})", f"(listed{ranker} - shown{ranker})")
     return f"size{ranker} * ({shown} - {unshown})", f"(shown{ranker} > 0 AND shown{ranker} < listed{ranker})"

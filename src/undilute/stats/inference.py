@@ -129,7 +129,10 @@ class Estimate(Welch):
         return scores
 
     def misses(self, truth: Array, bound: float) -> Array:
-        """-1 where the interval lies below the truth, +1 above it, 0 around it. Cheaper than finding its ends."""
+        """-1 where the interval lies below the truth, +1 above it, 0 around it.
+
+        Cheaper than finding its ends.
+        """
         scores = self.welch_score(truth)
         found = np.sign(scores) * (np.abs(scores) > bound)
         for item, test in self.tail_tests.items():

@@ -69,7 +69,7 @@ def may_matter(largest_share: Array, treated_variance: Array, share: float) -> A
 
 
 def size_coefficients(fit: Fit, *, weighted: bool) -> Array:
-    """By stratum, two linear functions of a unit's columns and 1, whose absolute values add up to its size."""
+    """By stratum, two linear functions of a unit's columns and 1, whose absolute values sum to its size."""
     means = fit.everyone.mean[0]
     value = divide(
         (fit.loadings[0] * means[:, NUMERATOR]).sum(), (fit.loadings[0] * means[:, DENOMINATOR]).sum()

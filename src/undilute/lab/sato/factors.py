@@ -14,7 +14,10 @@ _STEPS, _RATE = 80, 0.03
 def factorise(
     shape: tuple[int, ...], slope: Slope, factors: int, penalty: float, rng: np.random.Generator
 ) -> Array:
-    """Scores U·Vᵀ that minimise the loss plus a ridge penalty, by Adam. The first factor is each item's own level."""
+    """Scores U·Vᵀ that minimise the loss plus a ridge penalty, by Adam.
+
+    The first factor is each item's own level.
+    """
     sides = [rng.normal(0, 0.03, (count, factors)).astype(np.float32) for count in shape]
     means, squares = ([np.zeros_like(side) for side in sides] for _ in range(2))
     for step in range(1, _STEPS + 1):
@@ -38,7 +41,7 @@ def probabilities(happened: Array, factors: int, penalty: float, rng: np.random.
 
 
 def pairwise(better: Array, worse: Array, rng: np.random.Generator, pairs: int = 64) -> Slope:
-    """BPR's loss: for each user, items drawn by the weights `better` should outrank those drawn by `worse`."""
+    """BPR's loss: a user's items drawn by the weights `better` should outrank those drawn by `worse`."""
     users, items = better.shape
     usable = np.repeat((better.sum(1) > 0) & (worse.sum(1) > 0), pairs)
     ladders = [

@@ -1,4 +1,6 @@
-"""Semi-synthetic markets: for every user and item, the chance of a purchase with and without a recommendation."""
+"""Semi-synthetic markets: for every user and item, the chance of a purchase with and without a
+recommendation.
+"""
 
 import os
 from dataclasses import dataclass
@@ -42,18 +44,21 @@ _JOURNEY = {
     ),
 }
 _JOURNEY_COUNTS = """
-WITH bought AS (SELECT DISTINCT who, item, week FROM _sales JOIN _products USING (product) WHERE item IS NOT NULL),
+WITH bought AS (SELECT DISTINCT who, item, week FROM _sales JOIN _products USING (product)
+  WHERE item IS NOT NULL),
 users AS (SELECT who FROM bought GROUP BY who HAVING COUNT(DISTINCT week) >= 10),
 items AS (SELECT item FROM bought GROUP BY item HAVING COUNT(DISTINCT week) >= 10),
 visits AS (SELECT DISTINCT who, store, week FROM _sales JOIN users USING (who)),
-mailed AS (SELECT DISTINCT item, store, week FROM _mailers JOIN _products USING (product) WHERE mailer::VARCHAR <> '0'),
+mailed AS (SELECT DISTINCT item, store, week FROM _mailers JOIN _products USING (product)
+  WHERE mailer::VARCHAR <> '0'),
 treated AS (SELECT DISTINCT who, item, week, 1 AS z FROM visits JOIN mailed USING (store, week)),
 counts AS (
   SELECT who, item, COUNT(z) AS treated, COUNT(z + y) AS treated_buys, COUNT(y) AS buys
   FROM treated FULL JOIN (SELECT *, 1 AS y FROM bought) USING (who, item, week) GROUP BY who, item
 )
 SELECT who::VARCHAR, item::VARCHAR, weeks, treated, treated_buys, buys
-FROM counts JOIN items USING (item) JOIN (SELECT who, COUNT(DISTINCT week) AS weeks FROM visits GROUP BY who) USING (who)
+FROM counts JOIN items USING (item)
+JOIN (SELECT who, COUNT(DISTINCT week) AS weeks FROM visits GROUP BY who) USING (who)
 """
 _PRIOR = 0.4
 _MOST_PAIRS = 60_000_000  # users × items, held as dense matrices

@@ -1,4 +1,7 @@
-"""The paper's six recommenders. UBN and BPR predict purchases; the other four aim at what recommending causes."""
+"""The paper's six recommenders.
+
+UBN and BPR predict purchases; the other four aim at what recommending causes.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -89,6 +92,6 @@ def _pointwise_uplift(z: Array, y: Array, settings: Settings, rng: np.random.Gen
 
 
 def predicted(bought: Array, rng: np.random.Generator) -> Array:
-    """Each user's chance of buying each item, from training data alone: like users, and their own purchase."""
+    """Each user's chance of buying each item, from training data: like users, and their own purchase."""
     like_users = probabilities(bought, 10, 5.0, rng)
     return np.asarray(like_users + 0.1 * (bought - like_users))

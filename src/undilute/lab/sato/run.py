@@ -37,7 +37,7 @@ def study(
     """Simulate A/B tests and interleaving on pairs of rankers.
 
     Args:
-        data: Complete Journey's folder, MovieLens's ratings file or a `Market`. By default, a synthetic market.
+        data: Complete Journey's folder, MovieLens's ratings file or a `Market`. By default, synthetic.
         lists: Your own rankers, as a file or frame of `unit`, `ranker` and `item`, in the market's ids.
         pairs: The (new, old) rankers to compare.
         runs: Simulated experiments at each size.
@@ -120,7 +120,9 @@ def _own(market: Market, lists: Any) -> tuple[dict[str, Array], Array]:
     for ranker, user, item in rows:
         if user not in users or item not in items:
             raise UndiluteError(
-                f"The market has no unit {user!r} with item {item!r}. Its units look like {listing(market.users, 3)}, and its items like {listing(market.items, 3)}."
+                f"The market has no unit {user!r} with item {item!r}. "
+                f"Its units look like {listing(market.users, 3)}, "
+                f"and its items like {listing(market.items, 3)}."
             )
         by_ranker.setdefault(str(ranker), {}).setdefault(users[user], []).append(items[item])
     who = sorted(set(users.values()).intersection(*by_ranker.values()))
@@ -168,7 +170,9 @@ def _evaluate(
 
 
 def _users_multiple(sizes: list[int], plain: Array, other: Array) -> float | None:
-    """How many times the users AB-total needs for the same rate of wrong signs, where both curves have that rate."""
+    """How many times the users AB-total needs for the same rate of wrong signs, where both curves have that
+    rate.
+    """
     falling = [np.minimum.accumulate(curve)[::-1] for curve in (plain, other)]
     low, high = max(falling[0][0], falling[1][0], 0.005), min(falling[0][-1], falling[1][-1])
     if low >= high:
