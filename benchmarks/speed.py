@@ -89,6 +89,10 @@ def events(folder, size):
 def splits(folder, size):
     """1,000 A/A splits. The product also runs 1,000 with a lift, and for two methods."""
     race(f"{size(200_000):,} users", works.splits, folder, size(200_000), 1_000, scan=False, repeats=1)
+
+
+def tail_check(folder, size):
+    """What ordinary metrics pay to have their tails watched, from Parquet."""
     relative(works.tail_check, ["without", "with the tail check"], folder, size(5_000_000), repeats=7)
 
 
@@ -148,7 +152,7 @@ def scale(folder, size):
             Path(path).unlink()
 
 
-TOPICS = [tables, small, events, splits, features, interfaces, interleaving, scale]
+TOPICS = [tables, small, events, splits, tail_check, features, interfaces, interleaving, scale]
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -162,4 +166,6 @@ if __name__ == "__main__":
         for topic in TOPICS:
             if topic.__name__ in (arguments.topics or [topic.__name__]):
                 print(f"\n## {topic.__name__}: {topic.__doc__}", flush=True)
-                topic(arguments.data or Path(temporary), lambda count: int(count * arguments.scale))
+                topic(
+                    (arguments.data or Path(temporary)).resolve(), lambda count: int(count * arguments.scale)
+                )

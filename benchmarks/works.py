@@ -178,7 +178,7 @@ def tail_check(name, folder, users):
         from undilute.analysis import summary
         from undilute.sql import summaries
 
-        summaries.Layout.largest = lambda *_: summaries.ZERO
+        summaries.Layout.largest_square = lambda *_: summaries.ZERO
         summary.Tails = lambda *_: None
     return table("undilute", folder, users, "Parquet")
 

@@ -53,7 +53,7 @@ class Slots:
     @classmethod
     def of(cls, recipe: Recipe, layout: Layout, shifts: Array | None = None) -> "Slots":
         shifts = np.zeros(len(recipe.columns)) if shifts is None else shifts
-        columns = tuple(map(Column.shifted, recipe.columns, shifts, _presences(recipe)))
+        columns = tuple(map(Column.shifted, recipe.columns, shifts.tolist(), _presences(recipe)))
         distinct = list({column.sql: column for column in columns}.values())
         order = [column.sql for column in distinct]
         places = [order.index(column.sql) for column in columns]
@@ -64,7 +64,7 @@ class Slots:
 
     def moments(self, sums: Array) -> Moments:
         """From the `used` sums by batch, arm and stratum."""
-        totals, products = (np.searchsorted(self.used, slots) for slots in (self.totals, self.products))
+        totals, products = (self.used.searchsorted(slots) for slots in (self.totals, self.products))
         return Moments(sums[..., COUNT], sums[..., totals], sums[..., products])
 
     @cached_property

@@ -152,7 +152,7 @@ def _numbers(fit: Fit, alpha: float) -> dict[str, Any]:
         }
     found |= {
         "se": float(test.se[0]),
-        "ci": interval(test.welch_interval(bound)[0]),
+        "ci": interval(test.welch_interval(test.margin(bound))[0]),
         "p": two_sided_p(test.welch_score()[0]),
     }
     totals = fit.moments.total[0, 0, 0]
@@ -164,7 +164,7 @@ def _numbers(fit: Fit, alpha: float) -> dict[str, Any]:
         "variant_value": float(control.value[0] + test.effect[0]),
     }
     found["lift"] = found["effect"] / abs(found["control_value"]) if found["control_value"] else None
-    found["lift_ci"] = interval(test.fieller(abs(control), bound)[0])
+    found["lift_ci"] = interval(test.fieller(abs(control), test.margin(bound))[0])
     return found | {
         "unavailable": None
         if found["lift_ci"]

@@ -222,8 +222,8 @@ class Summariser:
     ) -> Summary:
         own = slots[method.recipe]
         squares = np.diagonal(own.products)
-        farthest = (
-            np.sqrt(cells.sums[:, squares[:2]].sum(0)) if reach is None else cells.sums[:, reach].max(0)
+        farthest = np.sqrt(
+            cells.sums[:, squares[:2]].sum(0) if reach is None else cells.sums[:, reach].max(0)
         )
         untriggered = slots[method.untriggered] if method.untriggered else None
         neighbours = [column for one in slots.values() for column in one.columns]
@@ -246,5 +246,5 @@ def lay_out(
     return (
         layout,
         slots,
-        {r: np.array([layout.largest(column) for column in slots[r].columns[:2]]) for r in watched},
+        {r: np.array([layout.largest_square(column) for column in slots[r].columns[:2]]) for r in watched},
     )

@@ -81,7 +81,7 @@ class Dialect:
         return f"quantile_cont({sql}, [{', '.join(map(number, levels))}])"
 
     def row_id(self) -> str:
-        return "row_number() OVER ()"
+        return "CAST(row_number() OVER () AS INTEGER)"
 
     def scramble(self, sql: str, seed: int) -> str:
         """A whole number in [0, 2³¹) that looks random."""

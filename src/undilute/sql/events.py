@@ -29,6 +29,7 @@ class Events:
     period: Period
     firing: Firing | None
     assignment_is_timed: bool
+    keys_are_numbers: bool  # from 1 up
 
     @property
     def totals(self) -> str:
@@ -226,4 +227,12 @@ class Events:
         """A row per unit, and a row without a key for each reason to leave events out."""
         keys = {"__key": when("__left_out = 0", "__key"), **same("__left_out")}
         sums = {name: tally.aggregate(self.parts) for tally, name in reversed(self.distinct.items())}
-        return Stage(self.totals, select(keys | sums, self.parted, group_by(list(keys.values()))), kept=True)
+        if not self.keys_are_numbers:
+            return Stage(
+                self.totals, select(keys | sums, self.parted, group_by(list(keys.values()))), kept=True
+            )
+        # One key hashes faster than two, so the reasons take the negative numbers.
+        slot = when("__left_out = 0", "__key", "-__left_out")
+        summed = nested(select({"__slot": slot} | sums, self.parted, "GROUP BY __slot"), "summed")
+        keys = {"__key": when("__slot > 0", "__slot"), "__left_out": "GREATEST(-__slot, 0)"}
+        return Stage(self.totals, select(keys | same(*sums), summed), kept=True)

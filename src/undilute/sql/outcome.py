@@ -36,9 +36,11 @@ class Column:
         return Column(sql, self.yes_no, support, presence)
 
     def shifted(self, by: float, presence: "Column") -> "Column":
+        if not by:
+            return self
         amount = number(by) if presence == ONE else f"{number(by)} * {presence.sql}"
         support = self.support if self.support == presence.support else None
-        return Column(f"({self.sql} - {amount})", support=support) if by else self
+        return Column(f"({self.sql} - {amount})", support=support)
 
 
 ONE = Column("1", yes_no=True)

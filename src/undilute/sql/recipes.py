@@ -1,6 +1,7 @@
 """Each method as a choice of per-unit columns. The arithmetic that follows is the same for all."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal
 
 from undilute.sql.outcome import ONE, TRIGGERED, Column, Outcome, Parts, Triggering, share, total
@@ -24,7 +25,7 @@ class Recipe:
     structural: int = 0
     form: Literal["plain", "rebased", "diluted", "complier"] = "plain"
 
-    @property
+    @cached_property
     def columns(self) -> tuple[Column, ...]:
         pairs = (*self.compared, *(self.touched or self.compared), *(self.base or self.compared))
         return (*pairs, self.counted, self.informative, *self.covariates)

@@ -54,10 +54,11 @@ class Layout:
                 return self.total(rest)
         return self._slot("SUM({} * {})".format(*sorted([self._name(one), self._name(other)])))
 
-    def largest(self, column: Column) -> int:
+    def largest_square(self, column: Column) -> int:
+        """The square is being computed for its sum anyway."""
         if column.sql in ("0", "1"):
             return ZERO  # a constant has no tail
-        return self._slot(f"MAX(ABS({self._name(column)}))")
+        return self._slot("MAX({0} * {0})".format(self._name(column)))
 
     def queries(self, table: str, keys: Sequence[str], dialect: Dialect) -> Iterator[str]:
         """Each gives the keys and then some sums, with the cells in the same order."""

@@ -46,7 +46,10 @@ class UnitPlan:
         """Assignments with several rows per unit are added up like any other events."""
         own = self.assignments
         grouped = [own] if not self.one_row_each and (own.measures or own.fired) else []
-        return [Events(log, self.period, self.firing, self.timed) for log in grouped + self.events]
+        return [
+            Events(log, self.period, self.firing, self.timed, self.dialect.numbers_units)
+            for log in grouped + self.events
+        ]
 
     @property
     def flat(self) -> list[Measure]:

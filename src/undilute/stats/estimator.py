@@ -128,7 +128,7 @@ class Fit:
             pull[:, arm] -= 1.0
             slope[..., COVARIATES] = pull[..., None] * theta[:, None]
         # Only the experiment's own shares are random; given and precision weights define the estimand.
-        by_share = values * divide(loadings, self.shares) * (self.weights is self.shares)
+        by_share = values * (divide(loadings, self.shares) if self.weights is self.shares else 0.0)
         return Quantity((loadings * values).sum(-1), slope * loadings[:, None, :, None], by_share)
 
     def ratio(self, numerator: int, arm: int, loadings: Array | None = None) -> Quantity:
@@ -214,8 +214,9 @@ class Fit:
         """
         freedom = np.maximum(self.evidence - 1, 0)
         residual = freedom.sum(1)
-        kept = np.clip(divide(residual - self.rank, residual, 1.0), 0.05, 1.0)[:, None]
-        hidden = np.clip(divide(residual - 1 - self.rank, residual - 1, 1.0), 0.05, 1.0)[:, None]
+        kept, hidden = (
+            np.maximum(1 - self.rank / np.maximum(r, 1), 0.05)[:, None] for r in (residual, residual - 1)
+        )
         few = _bessel(self.evidence) / _bessel(self.moments.total[..., COUNTED])
         total = cells.sum((1, 2))
         degrees = divide(total**2, (cells**2 / np.maximum(freedom * kept, 1.0)).sum((1, 2)), 1.0)

@@ -14,13 +14,14 @@ from undilute.stats.moments import (
     BASE_NUMERATOR,
     COUNTED,
     DENOMINATOR,
-    NUMERATOR,
     ROUNDING,
     Array,
     divide,
 )
 from undilute.stats.rerandomise import TailTest
 from undilute.stats.residuals import Extremes, Residuals, may_matter
+
+_SIDES = np.array([-1.0, 1.0])
 
 
 @dataclass(frozen=True)
@@ -51,17 +52,17 @@ class Welch:
         """Half the interval, in standard errors."""
         return np.asarray(t_bound(bound, self.degrees) * np.sqrt(self.inflation))
 
-    def welch_interval(self, bound: Array) -> Array:
-        return np.asarray(self.effect[:, None] + (self.margin(bound) * self.se)[:, None] * [-1, 1])
+    def welch_interval(self, margin: Array) -> Array:
+        return np.asarray(self.effect[:, None] + (margin * self.se)[:, None] * _SIDES)
 
-    def fieller(self, base: Quantity, bound: Array) -> Array:
+    def fieller(self, base: Quantity, margin: Array) -> Array:
         """The lifts L with (effect − L·base)² ≤ margin² × Var(effect − L·base)."""
-        effect, margin = self.quantity, self.margin(bound)
+        effect = self.quantity
         a = base.value**2 - margin**2 * self.fit.covariance(base, base)
         b = base.value * effect.value - margin**2 * self.fit.covariance(effect, base)
         c = effect.value**2 - margin**2 * self.se**2
         root = np.sqrt(np.maximum(b**2 - a * c, 0.0))
-        return np.asarray((b[:, None] + root[:, None] * [-1, 1]) / np.where(a > 0, a, np.nan)[:, None])
+        return np.asarray((b[:, None] + root[:, None] * _SIDES) / np.where(a > 0, a, np.nan)[:, None])
 
 
 class Estimate(Welch):
@@ -109,17 +110,14 @@ class Estimate(Welch):
 
     def _largest_share(self, reach: tuple[float, float]) -> Array:
         """A bound on the share of the effect's variance that any one unit holds."""
-        pair = self.fit.moments[:, [0, self.arm]].pooled(1)[:, 0]
-        slopes = np.abs(self.comparison.effect.by_mean[:, [0, self.arm]]).max(1)
-        farthest = sum(
-            slopes[..., column] * (reach[column] + np.abs(pair.mean[..., column])) * varies
-            for column in (NUMERATOR, DENOMINATOR)
-            for varies in [pair.cross[..., column, column] > 0]
-        )
-        per_unit = divide(farthest, pair.count).max(-1)
-        counts = self.fit.moments.count[:, [0, self.arm]].sum(-1)
-        balance = divide(counts.prod(-1), counts.sum(-1) ** 2)
-        return divide(per_unit**2, self.se**2 * balance)
+        moments, arms = self.fit.moments, [0, self.arm]
+        slopes = np.abs(self.comparison.effect.by_mean[:, arms, :, : DENOMINATOR + 1])
+        # A constant denominator has a reach of 0, and no unit is any distance from its mean.
+        farthest = (reach + np.abs(moments.mean[:, arms, :, : DENOMINATOR + 1])) * np.not_equal(reach, 0)
+        counts = moments.count[:, arms]
+        per_unit = divide((slopes * farthest).sum(-1).max(1), counts.sum(1)).max(-1)
+        sizes = counts.sum(-1)
+        return divide((per_unit * sizes.sum(-1)) ** 2, self.se**2 * sizes.prod(-1))
 
     def score(self) -> Array:
         """The normal score of the test of no effect."""
@@ -141,7 +139,8 @@ class Estimate(Welch):
 
     def intervals(self, bound: Array) -> tuple[Array, Array]:
         """The effects and the lifts that the test does not reject at this normal score."""
-        effects, lifts = self.welch_interval(bound), self.fieller(self.comparison.base, bound)
+        margin = self.margin(bound)
+        effects, lifts = self.welch_interval(margin), self.fieller(self.comparison.base, margin)
         lifts[np.isnan(self.lift)] = np.nan
         for item, test in self.tail_tests.items():
             ends = np.array(test.interval(float(bound[item])))

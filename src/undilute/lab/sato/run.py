@@ -175,7 +175,7 @@ def _users_multiple(sizes: list[int], plain: Array, other: Array) -> float | Non
     """
     falling = [np.minimum.accumulate(curve)[::-1] for curve in (plain, other)]
     low, high = max(falling[0][0], falling[1][0], 0.005), min(falling[0][-1], falling[1][-1])
-    if low >= high:
+    if high - low < 0.05:  # too little in common to tell from the simulation's noise
         return None
     needed = [np.interp(np.linspace(low, high, 9), curve, np.log(sizes[::-1])) for curve in falling]
     return float(np.exp(np.mean(needed[0] - needed[1])))
