@@ -3,6 +3,7 @@
 import argparse
 import os
 from dataclasses import replace
+from datetime import date, timedelta
 
 import numpy as np
 import scenes
@@ -320,6 +321,36 @@ def planning(runs):
         )
 
 
+def replay(runs):
+    """On Online Retail: power among the customers who had bought by the day that `plan` names."""
+    spec, _ = scenes.retail()
+    first = f"SELECT CustomerID, MIN(InvoiceDate) AS entered FROM '{spec['events']['orders']['table']}'"
+    entries = {
+        "query": f"{first} WHERE InvoiceDate >= '2011-06-06' GROUP BY 1",
+        "unit": "CustomerID",
+        "time": "entered",
+    }
+    for lift in (0.2, 0.25, 0.3):
+        planned = undilute.plan(
+            spec | {"window": {"start": "2011-09-04", "history": "180d"}}, lift=lift
+        ).plan[1]
+        window = spec["window"] | {"end": date(2011, 6, 6) + timedelta(days=planned.days)}
+        replayed, changes = (
+            spec | {"assignments": entries, "window": window},
+            (None, lambda y, by=1 + lift: f"{y} * {by}"),
+        )
+        [control], [treated] = (
+            populations(replayed, {}, ["adjusted"], change).values() for change in changes
+        )
+        power = np.mean(repeat(control, treated, [0.5, 0.5], runs // 4)["score"] > Z)
+        row(
+            f"{lift:.0%}",
+            f"{planned.days} days",
+            f"{planned.units_by_then} against {len(control.columns)} units",
+            f"power {power:.0%}",
+        )
+
+
 TOPICS = [
     kinds,
     paper,
@@ -333,6 +364,7 @@ TOPICS = [
     peeking,
     verdicts,
     planning,
+    replay,
 ]
 
 if __name__ == "__main__":

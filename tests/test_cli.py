@@ -82,8 +82,12 @@ def test_an_output_never_replaces_an_input(table):
     Path("link.csv").symlink_to(table)
     for target in ("a.csv", "link.csv"):
         assert "is an input" in run(*FLAGS, "--csv", target, code=2).stderr
+    Path("e.toml").write_text(
+        "[assignments]\nquery = \"FROM 'a.csv'\"\nvariant = 'variant'\n[metrics.m]\nmean = 'age'"
+    )
+    assert "is an input" in run("analyze", "e.toml", "--html", "a.csv", code=2).stderr
     assert "Cannot write" in run(*FLAGS, "--html", "missing/r.html", code=2).stderr
-    assert table.read_bytes() == before and len(list(Path().iterdir())) == 2
+    assert table.read_bytes() == before and len(list(Path().iterdir())) == 3
 
 
 @pytest.mark.parametrize(

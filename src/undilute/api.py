@@ -1,6 +1,7 @@
 """The verbs. Each opens an engine, does one job in it, and closes it again."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import date, datetime
@@ -10,7 +11,7 @@ from typing import Any, Literal
 from undilute import limits, progress
 from undilute.analysis import explain as explaining
 from undilute.analysis.run import analyse
-from undilute.engines import connect
+from undilute.engines import connect, files
 from undilute.engines.base import Engine
 from undilute.errors import UndiluteError
 from undilute.records import Answer
@@ -35,8 +36,16 @@ def _result(answer: Answer, engine: Engine, experiment: Experiment | None = None
     answer.inputs = [os.path.abspath(path) for path in engine.files]  # noqa: PTH100
     if experiment:
         answer.spec = to_toml(experiment)
-        answer.inputs += [str(experiment.file.absolute())] if experiment.file else []
+        answer.inputs = sorted({*answer.inputs, *map(os.path.abspath, _named_files(experiment))})
     return Result(**vars(answer))
+
+
+def _named_files(experiment: Experiment) -> Iterator[str]:
+    """The spec and every file that it names, in queries too, so that no output can replace one."""
+    yield from [str(experiment.file)] if experiment.file else []
+    for source in filter(None, (experiment.assignments, *experiment.events.values())):
+        for name in re.findall(r"'([^']+\.\w+)'", source.query) if source.query else [source.table or ""]:
+            yield from files.find(name, experiment.folder)
 
 
 def analyze(

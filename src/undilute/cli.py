@@ -81,9 +81,14 @@ def _deliver(result: "Result", *, as_json: bool, details: bool, strict: bool, **
     paths = [Path(path).resolve() for path in files.values() if path]
     if len(set(paths)) < len(paths):
         raise UndiluteError("--html, --csv and --plot each need a file of their own.")
-    for write, path in zip((result.to_html, result.to_csv, result.plot), files.values(), strict=True):
+    writers: dict[str, Callable[[str], object]] = {
+        "html": result.to_html,
+        "csv": result.to_csv,
+        "plot": result.plot,
+    }
+    for kind, path in files.items():
         if path:
-            write(path)
+            writers[kind](path)
     if as_json:
         click.echo(result.to_json())
     else:

@@ -227,7 +227,9 @@ def test_labels_that_the_data_lacks(keys):
 
 
 def test_case_and_outer_spaces_do_not_make_a_variant():
-    result = flat({"v": [f" {v.upper()}" if i % 9 == 0 else v for i, v in enumerate(V)], "y": X})
+    result = flat(
+        {"v": [f"\u00a0{v.upper().replace('O', 'Ｏ')}" if i % 9 == 0 else v for i, v in enumerate(V)], "y": X}
+    )
     assert_same_effects(result, flat({"v": V, "y": X}))
     assert "labels_merged" in codes(result)
 

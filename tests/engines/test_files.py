@@ -145,6 +145,7 @@ def test_a_row_that_does_not_parse_is_located(tmp_path, line, copies, place):
         ("id,v,at,y,country\n", "t.csv", "no row"),
         (CLEAN.replace("country", "y"), "t.csv", "'y' twice"),
         (CLEAN.replace("\n100,", "\n1.23457E+18,"), "t.csv", "lost its last digits"),
+        (CLEAN.replace("\n", "\r\n", 150), "t.csv", "line end"),
         ("PK", "t.xlsx", "Save it as"),
         ("not parquet at all", "t.parquet", r"t\.parquet"),
         ('{"id": 1}\n{"id": ', "t.jsonl", r"t\.jsonl"),

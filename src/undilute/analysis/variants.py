@@ -90,7 +90,7 @@ def _planned(spec: Assignments, shown: dict[str, str], keys: list[str]) -> Array
             f"assignments.split: the spec names {listing(spec.split or [])}, but the data has "
             f"{listing(shown.values())}. Give each of the data's variants one share."
         )
-    return np.array([split[key] for key in keys]) / sum(split.values())
+    return np.array([split[key] / sum(split.values()) for key in keys])
 
 
 def _findings(unusable: int, by_key: dict[str, dict[object, int]]) -> list[Finding]:

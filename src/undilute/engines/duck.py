@@ -249,6 +249,10 @@ def _message(error: Exception) -> str:
         )
     if isinstance(error, duckdb.OutOfMemoryException):
         return "DuckDB ran out of memory. Give it more with `memory` (--memory), or use fewer `threads`."
+    if sniffed := re.match(r'Error when sniffing file "(.*)"', said):
+        return (
+            f"{sniffed[1]} has no consistent rows. Does it mix two kinds of line end? Save it again as CSV."
+        )
     if "CSV Error on Line" in said:
         return files.csv_message(said)
     return re.split(r"\n\s*\n|\nLINE |\n\s*Candidate", said)[0].strip()[:600]

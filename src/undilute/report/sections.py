@@ -160,7 +160,7 @@ def _difference(answer: Answer, metric: str, variant: str, between: list[str]) -
         ),
         None,
     )
-    return "" if p is None else f" (p that they differ by chance: {p_value(p)})"
+    return "" if p is None else f" (test of a difference: p {'' if p < 0.001 else '= '}{p_value(p)})"
 
 
 def _heading(answer: Answer, metric: str, variant: str) -> str:
@@ -192,6 +192,9 @@ def _segments(answer: Answer) -> Iterator[Section]:
 
 
 def _strata(answer: Answer) -> Iterator[Section]:
+    shares_note = (
+        "Shares are of the units, the metric's total, the effect's variance and the headline's weight."
+    )
     columns = ["Stratum", "Units", "Total", "Variance", "Weight", "Lift", f"{words.level(answer)} interval"]
     for (metric, variant), rows in grouped(answer.strata, lambda row: (row.metric, row.variant)).items():
         lines = []
@@ -201,7 +204,14 @@ def _strata(answer: Answer) -> Iterator[Section]:
                 for share in (row.share_of_units, row.share_of_total, row.share_of_variance, row.weight)
             )
             lines.append(Line([row.stratum, *shares, percent(row.lift, "+"), interval(row)]))
-        yield Section("strata", f"Strata of {_heading(answer, metric, variant)}", columns, lines, brief=False)
+        yield Section(
+            "strata",
+            f"Strata of {_heading(answer, metric, variant)}",
+            columns,
+            lines,
+            [shares_note],
+            brief=False,
+        )
 
 
 def _frozen(answer: Answer) -> Iterator[Section]:

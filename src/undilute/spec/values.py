@@ -1,6 +1,7 @@
 """The small values that a spec spells as text: labels, durations, percentages and moments in time."""
 
 import re
+import unicodedata
 from datetime import UTC, date, datetime, timedelta
 from zoneinfo import ZoneInfo
 
@@ -22,7 +23,7 @@ def label(value: object) -> str:
 
 def label_key(text: str) -> str:
     """Labels with the same key are one variant."""
-    return re.sub(r"^(-?\d+)\.0+$", r"\1", text.strip().lower())
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", " ".join(unicodedata.normalize("NFKC", text).lower().split()))
 
 
 def duration(text: str) -> int:

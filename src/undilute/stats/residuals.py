@@ -105,7 +105,9 @@ class Residuals:
         self.means = np.einsum("bs,bask,avk->bv", self.scale, arms.total, variables)
         self.touched_means = np.einsum("bs,bsk,vk->bv", self.scale, both.total, variables[1])
         self.touched_squares = self.scale**2 * (both.cross @ self.touched @ self.touched)
-        self.yes_no = np.isclose(both.squares[..., NUMERATOR], both.total[..., NUMERATOR], rtol=1e-12).all(-1)
+        self.yes_no: Array = np.asarray(
+            np.isclose(both.squares[..., NUMERATOR], both.total[..., NUMERATOR], rtol=1e-12).all(-1)
+        )
 
         linearised = np.repeat(variables[None], len(size), 0)
         linearised[..., DENOMINATOR] -= self.means[:, None]
