@@ -330,7 +330,7 @@ def replay(runs):
         "unit": "CustomerID",
         "time": "entered",
     }
-    for lift in (0.2, 0.25, 0.3):
+    for lift in (0.25, 0.3, 0.4):
         planned = undilute.plan(
             spec | {"window": {"start": "2011-09-04", "history": "180d"}}, lift=lift
         ).plan[1]

@@ -63,6 +63,12 @@ def test_init_writes_a_spec_that_runs(demo, tmp_path):
     )
 
 
+def test_init_on_a_log_without_variants_writes_a_spec_to_calibrate(demo, tmp_path):
+    run("init", demo[0] / "orders.csv", "-o", tmp_path / "e.toml")
+    assert undilute.calibrate(tmp_path / "e.toml", splits=10).calibration[0].spread > 0
+    assert "calibrate" in run("analyze", tmp_path / "e.toml", code=2).stderr
+
+
 def test_a_table_needs_no_spec_and_its_result_can_be_reported_again(table):
     printed = run(*FLAGS, "--covariate", "country", "--unit", "user", "--json", "--csv", "out.csv").stdout
     Path("saved.json").write_text(printed)

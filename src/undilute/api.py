@@ -159,6 +159,8 @@ def compare(
     control: str | None = None,
     prediction: str | None = None,
     *,
+    unit: str = "unit",
+    item: str = "item",
     better: Literal["higher", "lower"] = "higher",
     alpha: float = 0.05,
     timezone: str = "UTC",
@@ -176,6 +178,7 @@ def compare(
         outcome: The column of outcomes: yes/no or amounts.
         control: The ranker that the others are compared with.
         prediction: A log column that predicts the outcome, made before the draw.
+        unit, item: What the outcomes call these columns.
         reading: `encoding`, `decimal` or `date_format`, for files that cannot tell.
     """
     from undilute.analysis import comparison
@@ -190,7 +193,12 @@ def compare(
     ]
     zone = validated(Window, {"timezone": timezone}).timezone
     question = comparison.Question(
-        outcome, None if control is None else values.label(control), prediction, better, alpha
+        outcome,
+        None if control is None else values.label(control),
+        prediction,
+        better,
+        alpha,
+        {"unit": unit, "item": item},
     )
     opened = connect(engine, {**(tables or {}), **frames}, Path(), zone, memory=memory, threads=threads)
     with progress.shown(), opened:

@@ -237,6 +237,8 @@ def plan(spec: str, **options: Any) -> None:
 @click.option(
     "--prediction", metavar="COL", help="A log column that predicts the outcome, made before the draw."
 )
+@click.option("--unit", metavar="COL", default="unit", help="What the outcomes call the unit's id.")
+@click.option("--item", metavar="COL", default="item", help="What the outcomes call the item's id.")
 @click.option(
     "--better", type=click.Choice(["higher", "lower"]), default="higher", help="The outcome's good direction."
 )

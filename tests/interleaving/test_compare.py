@@ -187,6 +187,14 @@ def test_files_frames_order_repeats_and_id_types_change_nothing(served, tmp_path
     )
 
 
+def test_the_outcomes_may_have_their_own_names(served):
+    log, outcomes, _ = served
+    renamed = outcomes.rename(columns={"unit": "user_id", "item": "sku"})
+    assert_same_effects(compare(log, renamed, unit="user_id", item="sku"), compare(log, outcomes))
+    with pytest.raises(UndiluteError, match="--unit"):
+        compare(log, renamed)
+
+
 def test_a_useless_prediction_does_not_hurt(served):
     log, outcomes, _ = served
     noise = np.random.default_rng(0).lognormal(0, 2, (1_500, 20))[log["unit"], log["item"]]

@@ -44,10 +44,13 @@ class Question:
     prediction: str | None
     better: str
     alpha: float
+    ids: dict[str, str]
 
 
 def compare(engine: Engine, log: Source, outcomes: Source, question: Question) -> Answer:
-    scored = score(engine, log, outcomes, question.outcome, question.control, question.prediction)
+    scored = score(
+        engine, log, outcomes, question.outcome, question.control, question.prediction, question.ids
+    )
     arms = range(1, len(scored.rankers))
     asked = {(method, arm): recipe(engine, scored, method, arm) for arm in arms for method in ESTIMANDS}
     own = [_own_recipes(arm, drafted=scored.plan.drafted) for arm in range(len(scored.rankers))]
@@ -163,12 +166,10 @@ def _numbers(fit: Fit, alpha: float) -> dict[str, Any]:
         "control_value": float(control.value[0]),
         "variant_value": float(control.value[0] + test.effect[0]),
     }
-    found["lift"] = found["effect"] / abs(found["control_value"]) if found["control_value"] else None
     found["lift_ci"] = interval(test.fieller(abs(control), test.margin(bound))[0])
+    found["lift"] = found["effect"] / abs(found["control_value"]) if found["lift_ci"] else None
     return found | {
-        "unavailable": None
-        if found["lift_ci"]
-        else "Control's own effect may be 0, so the lift has no interval."
+        "unavailable": None if found["lift_ci"] else "Control's own effect may be 0, so there is no lift."
     }
 
 

@@ -36,15 +36,24 @@ class Scored:
 
 
 def score(
-    engine: Engine, log: Source, outcomes: Source, outcome: str, control: str | None, prediction: str | None
+    engine: Engine,
+    log: Source,
+    outcomes: Source,
+    outcome: str,
+    control: str | None,
+    prediction: str | None,
+    ids: dict[str, str] | None = None,
 ) -> Scored:
+    """`ids` says what the outcomes call `unit` and `item`."""
+    ids = ids or {"unit": "unit", "item": "item"}
     progress.step("Reading the log")
     with located("log"):
         logged = open_table(engine, log, _LOG_COLUMNS | ({prediction: "numbers"} if prediction else {}))
     with located("outcomes"):
         gained = open_table(
-            engine, outcomes, {"unit": "labels", "item": "labels", outcome: "numbers", "time": "times"}
+            engine, outcomes, dict.fromkeys(ids.values(), "labels") | {outcome: "numbers", "time": "times"}
         )
+        gained = _with_aliases(engine, gained, ids)
         _define_outcomes(engine, gained, logged, outcome)
     with located("log"):
         designs = _designs(engine, logged)
@@ -56,6 +65,17 @@ def score(
         progress.step("Scoring each unit")
         findings = rankers.findings + _score(engine, plan)
     return Scored(plan, rankers.labels, designs, findings + _outcome_findings(engine, plan))
+
+
+def _with_aliases(engine: Engine, table: Table, ids: dict[str, str]) -> Table:
+    try:
+        columns = {name: table.find(column) for name, column in ids.items()}
+    except UndiluteError as error:
+        raise UndiluteError(f"{error} Name the ids with `unit` and `item` (--unit, --item).") from None
+    columns = {name: name for name in table.columns if name.strip().lower() not in ids} | columns
+    listed = {engine.dialect.quote(name): engine.dialect.quote(column) for name, column in columns.items()}
+    kinds = {name: table.columns[column] for name, column in columns.items()}
+    return Table(f"({select(listed, f'{table.sql} AS source')})", table.name, kinds)
 
 
 def _id(engine: Engine, table: Table, other: Table, name: str) -> str:

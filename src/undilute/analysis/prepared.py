@@ -116,7 +116,10 @@ def prepare(
 def _check_window(experiment: Experiment, bound: Bound, compared: bool) -> None:
     window, spec = experiment.window, experiment.assignments
     if compared and not (spec and spec.variant):
-        raise UndiluteError("assignments.variant: name the column that says which variant each unit got.")
+        raise UndiluteError(
+            "assignments.variant: name the column of variants. With no experiment yet, "
+            "use `calibrate` or `plan`."
+        )
     for key in ("history", "follow"):
         if getattr(window, key) and not (bound.assignments.clock or window.start):
             raise UndiluteError(

@@ -13,10 +13,11 @@ from undilute.errors import UndiluteError
 from undilute.spec.load import toml_key, toml_value
 from undilute.spec.models import Assignments, Source
 from undilute.spec.values import label
+from undilute.sql.dialect import Dialect
 from undilute.sql.table import NUMERIC, Needs, Table
 
 _VARIANT = "variant", "variation", "^arm$", "treat", "bucket", "group", "condition", "segment", "cohort"
-_UNIT = "^unit", "user", "customer", "visitor", "buyer", "account", "member", "household", "^id$"
+_UNIT = "^unit(.?id)?$", "user", "customer", "visitor", "buyer", "account", "member", "household", "^id$"
 _TIME = "assigned", "_at$", "time", "date", "^ts$", "^day$"
 _OUTCOME = "revenue|amount|spend|price|value|sales|click|conver|success|visit|purchase|order"
 _TRIGGER = "eligible|trigger|exposed|fired"
@@ -67,17 +68,18 @@ def write_starter(paths: list[str], target: Path) -> str:
     with connect(None, None, Path(), "UTC") as engine:
         found = [_look(engine, path, target.parent) for path in paths]
     own = next((file for file in found if file.variant), found[0])
+    is_past = not own.variant and bool(own.time and own.guess(_UNIT))  # a log with no experiment in it
     events = {
         Path(file.path).name.partition(".")[0].strip("*") or f"events{i}": file
         for i, file in enumerate(found)
-        if file is not own
+        if file is not own or is_past
     }
     lines = [
         "# A starter spec. Every value is a guess from the columns' names, so check each one.",
         "",
-        *_assignments(own),
+        *(_past_units(own) if is_past else _assignments(own)),
     ]
-    lines += _window(own, bool(events))
+    lines += _window(bool(own.time) and not is_past) if events else []
     for name, file in events.items():
         lines += [
             f"[events.{toml_key(name)}]",
@@ -134,15 +136,19 @@ def _assignments(file: _File) -> list[str]:
     ]
 
 
-def _window(file: _File, has_events: bool) -> list[str]:
-    history = (
-        'history = "28d"' if file.time else '# history = "28d"'
-    ) + "  # earlier events reduce the noise"
-    return (
-        ["[window]", "# start = 2026-02-01", "# end = 2026-02-15  # exclusive", history, ""]
-        if has_events
-        else []
+def _past_units(file: _File) -> list[str]:
+    unit, sql = file.guess(_UNIT) or "", Dialect()
+    units = (
+        f"SELECT DISTINCT {sql.quote(unit)} FROM {sql.literal(file.path)} WHERE {sql.quote(unit)} IS NOT NULL"
     )
+    advice = "# No column of variants was found. Without one, run `undilute calibrate` or `undilute plan`."
+    return ["[assignments]", advice, f"query = {toml_value(units)}", f"unit = {toml_value(unit)}", ""]
+
+
+def _window(assignment_is_timed: bool) -> list[str]:
+    history = "# " * (not assignment_is_timed) + 'history = "28d"  # earlier events reduce the noise'
+    start = "# start = 2026-02-01" + "  # history needs this" * (not assignment_is_timed)
+    return ["[window]", start, "# end = 2026-02-15  # exclusive", history, ""]
 
 
 def _trigger(events: dict[str, _File]) -> list[str]:

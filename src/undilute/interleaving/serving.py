@@ -49,11 +49,17 @@ class Interleaving:
         """
         request = next(name for name in (request, time, 0) if name is not None)
         positions = {item: position for position, item in enumerate(self.items, 1)}
-        head = {"format": LOG_FORMAT, "method": self.method, "unit": unit, "request": request}
+        head = {"format": LOG_FORMAT, "method": self.method, "unit": _plain(unit), "request": request}
         propensity, rows = self.propensity, []
         for ranker, items in self.lists.items():
             for rank, item in enumerate(items, 1):
-                row = {**head, "ranker": ranker, "item": item, "rank": rank, "shown": item in positions}
+                row = {
+                    **head,
+                    "ranker": ranker,
+                    "item": _plain(item),
+                    "rank": rank,
+                    "shown": item in positions,
+                }
                 row["position"], row["propensity"] = positions.get(item), propensity[item]
                 if self.teams is not None:
                     row["team"] = self.teams.get(item)
@@ -66,6 +72,11 @@ class Interleaving:
 
     def __repr__(self) -> str:
         return f"Interleaving(method={self.method!r}, items={self.items!r})"
+
+
+def _plain(identifier: Any) -> Any:
+    """Rankers often return NumPy integers, which `json` cannot write."""
+    return identifier.item() if hasattr(identifier, "dtype") else identifier
 
 
 def interleave(

@@ -16,7 +16,7 @@ from undilute.engines.base import Engine
 from undilute.lab import lifts, replay
 from undilute.lab.calibration import pairs_of, remove_real_effects, trigger_use
 from undilute.lab.splits import Pair, Splits, define_buckets
-from undilute.records import Answer, Plan
+from undilute.records import Answer, Finding, Plan
 from undilute.spec.models import Experiment
 from undilute.sql.days import DayPlan
 from undilute.stats.distributions import normal_bound
@@ -27,6 +27,7 @@ from undilute.stats.sequential import Bound
 
 _SPLITS = 1_000
 _FEWEST_UNITS = 20
+_ROUGH_BELOW = 500
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,12 @@ def _from_logs(history: replay.History, goal: Goal, answer: Answer) -> None:
         one for one in audits.audit(prepared) if one.code not in about_the_window
     ]
     answer.settings |= {"days": history.duration, "replayed_days": history.days}
-    answer.units = {f"in {history.duration} days of history": int(prepared.units.sum())}
+    answer.units = {f"seen in {history.duration} replayed days": int(prepared.units.sum())}
+    if prepared.units.sum() < _ROUGH_BELOW:
+        message = (
+            f"The plan rests on only {prepared.units.sum():,} units, so it is rough. Export more history."
+        )
+        answer.findings.append(Finding("short_history", "warning", None, message))
     sizes = _sizes(prepared, goal)
     answer.plan += [row for row, _ in sizes]
     if goal.lift is None:

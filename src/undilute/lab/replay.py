@@ -1,5 +1,6 @@
 """History as an experiment: each unit enters at its first event in the last stretch of the logs."""
 
+import math
 from datetime import timedelta
 
 from undilute.analysis import clocks
@@ -83,9 +84,16 @@ class History:
         logged = (stop - first).days
         if logged < 1:
             raise UndiluteError("events: the sources have no day in common, so there is nothing to replay.")
+        follow = math.ceil(values.duration(self.window.follow) / DAY) if self.window.follow else 0
         wanted = values.duration(self.window.history) // DAY if self.window.history else 0
-        self.days = min(logged - min(wanted, logged // 2), max(duration or 0, _USUAL_REPLAY))
+        self.days = min(logged - min(wanted, logged // 2), max(duration or 0, _USUAL_REPLAY + follow))
         self.duration = min(duration or self.days, self.days)
+        if self.duration <= follow:
+            raise UndiluteError(
+                f"window.follow: no unit is followed for {follow} days within the {self.duration} days "
+                "that are planned "
+                "or that history can replay. Allow more days, export more history, or shorten `follow`."
+            )
         self.start = stop - timedelta(days=self.days)
         if duration and duration > self.days:
             message = (

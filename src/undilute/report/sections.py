@@ -93,8 +93,8 @@ def _effect_line(row: Effect) -> Line:
 
 
 def _legend(answer: Answer) -> list[str]:
-    plain = "ips" if answer.kind == "comparison" else "raw"
-    notes = [f"▸ marks the headline. Worth: the traffic that {plain} needs for the same precision."]
+    plain = "ips" if answer.kind == "comparison" else "a plain test"
+    notes = [f"▸ marks the headline. Worth: the traffic that {plain} needs to match it."]
     meanings = {
         "triggered": "only where the feature fired, so not the overall effect",
         "capped": "the largest values are cut down to a cap",
@@ -292,7 +292,7 @@ def _calibration(answer: Answer) -> Iterator[Section]:
         notes.append(
             f"False wins and losses should each be near {percent(settings['alpha'] / 2)}, "
             f"and coverage near {words.level(answer)}. "
-            "± is the simulation's own error. Detects: the smallest lift found 80% of the time. Worth: "
+            "± is the simulation's own error. Detects: the lift for 80% power, were the noise normal. Worth: "
             "the traffic that raw needs to match."
         )
         title = f"{settings['splits']:,} random splits, {percent(settings['share'])} to treatment"

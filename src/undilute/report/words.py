@@ -75,6 +75,13 @@ def segment(values: dict[str, str]) -> str:
 
 
 def subtitle(answer: Answer) -> str:
-    units = ", ".join(f"{name} {units:,}" for name, units in answer.units.items())
+    units = ", ".join(
+        f"{name} {units:,}" if answer.control else f"{units:,} {name}" for name, units in answer.units.items()
+    )
+    if answer.kind == "comparison":
+        return (
+            f"{max(answer.units.values()):,} units saw a mix of {' and '.join(answer.units)}. "
+            "Effects are per item served."
+        )
     look = answer.settings.get("as_of")
     return (f"Units: {units}." if units else "") + (f" As of {look}." if look else "")
