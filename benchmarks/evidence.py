@@ -10,6 +10,8 @@ import scenes
 from repeats import draws, estimate, populations, repeat
 
 import undilute
+from undilute.lab.sato import evaluations, recommenders
+from undilute.lab.sato.markets import load_market
 from undilute.lab.worlds import Search, Whales
 from undilute.stats.multiple import holm
 from undilute.stats.sequential import Bound
@@ -351,6 +353,26 @@ def replay(runs):
         )
 
 
+def interleaving(runs):
+    """Coverage of `compare`'s intervals on 500 users of the synthetic market, from a pool of servings."""
+    market, rng = load_market(), np.random.default_rng(0)
+    outcomes = evaluations.Outcomes(*market.draw(rng)[1:], recommenders.predicted(market.training()[1], rng))
+    new, old = (np.argsort(-scores)[:, :10] for scores in (market.treated, market.untreated))
+    truth = np.subtract(*(np.subtract(*outcomes.on_list(lists, 10)) for lists in (new, old))).mean()
+    for design in ("cbi", "epi", "agree"):
+        pool = evaluations._pool(new, old, outcomes, design, 20, 0)
+        drawn = rng.integers(len(pool["guess"]), size=(runs, 500))
+        found = (evaluations.robust(pool["ips"][0][drawn], pool["guess"][drawn] * used) for used in (0, 1))
+        margins = ((np.abs(one.mean(1) - truth), 1.9647 * one.std(1, ddof=1) / 500**0.5) for one in found)
+        row(
+            design,
+            *(
+                f"{name} {np.mean(miss < margin):.1%}"
+                for name, (miss, margin) in zip(("ips", "doubly_robust"), margins, strict=True)
+            ),
+        )
+
+
 TOPICS = [
     kinds,
     paper,
@@ -365,6 +387,7 @@ TOPICS = [
     verdicts,
     planning,
     replay,
+    interleaving,
 ]
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from support import DAY, assert_same, assert_same_effects, codes, interleaved, r
 import undilute
 from undilute import UndiluteError
 from undilute.interleaving import interleave
-from undilute.lab.sato.evaluations import _mean_score
+from undilute.lab.sato.evaluations import robust
 
 
 def compare(log, outcomes, **options):
@@ -47,9 +47,7 @@ def test_every_method_against_rows_in_pandas(served):
             [found.effect, found.se, found.p, *found.ci],
             [scores.mean(), stats.sem(scores), test.pvalue, *test.confidence_interval()],
         )
-    assert _mean_score(ips[None], np.ones((1, len(ips))), guess[None])[0] == pytest.approx(
-        row(result, "doubly_robust").effect
-    )
+    assert robust(ips[None], guess[None]).mean() == pytest.approx(row(result, "doubly_robust").effect)
     assert result.rankers[1].effect == pytest.approx((rows["y"] * weight)[side > 0].sum() / 1_500)
     assert row(result, "doubly_robust").headline and row(result, "doubly_robust").variance_reduction > 0.05
     assert abs(row(result, "ips").effect - truth) < 3 * row(result, "ips").se

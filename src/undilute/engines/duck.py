@@ -16,7 +16,7 @@ import duckdb
 
 from undilute.engines import files, text
 from undilute.engines.base import Engine, Row, Setup
-from undilute.errors import UndiluteError, missing_extra, suggestion
+from undilute.errors import UndiluteError, suggestion
 from undilute.spec.models import Source
 from undilute.sql.dialect import Dialect
 from undilute.sql.expressions import one_statement
@@ -161,8 +161,6 @@ class DuckDB(Engine):
         view = self._fresh_name()
         try:
             self.connection.register(view, self._scannable(frame))
-        except ImportError:
-            raise missing_extra("polars") from None
         except (duckdb.Error, TypeError, ValueError) as error:
             raise UndiluteError(
                 f"tables[{name!r}] is not a frame that DuckDB can read: {_message(error)}"

@@ -75,7 +75,10 @@ def estimates(
         for name, (design, method) in INTERLEAVED.items():
             scores = pools[design]["rct" if method == "rct" else "ips"][:, served]
             guesses = pools[design]["guess"][served] * (method == "doubly_robust")
-            batch[name] = [_mean_score(scores[0, :, :n], scores[1, :, :n], guesses[:, :n]) for n in sizes]
+            batch[name] = [
+                divide(robust(scores[0, :, :n], guesses[:, :n]).sum(1), scores[1, :, :n].sum(1))
+                for n in sizes
+            ]
         found.append(batch)
     errors = {
         name: _pool_error(pools[design]["rct" if method == "rct" else "ips"][0], draws)
@@ -88,14 +91,14 @@ def _pool_error(scores: Array, draws: int) -> float:
     return math.sqrt(scores.reshape(-1, draws).var(1, ddof=1).mean() / len(scores))
 
 
-def _mean_score(scores: Array, counted: Array, guesses: Array) -> Array:
-    """`compare`'s estimate for each run. The prediction's coefficient comes from that run's other users."""
-    if guesses.any():
-        cross, squares = scores * guesses, guesses**2
-        every = squares.sum(1, keepdims=True)
-        others = np.where(every - squares > 1e-9 * every, every - squares, 0.0)
-        scores = scores - divide(cross.sum(1, keepdims=True) - cross, others) * guesses
-    return divide(scores.sum(1), counted.sum(1))
+def robust(scores: Array, guesses: Array) -> Array:
+    """`doubly_robust`'s scores for many runs at once: each user's coefficient comes from the run's others."""
+    if not guesses.any():
+        return scores
+    cross, squares = scores * guesses, guesses**2
+    every = squares.sum(1, keepdims=True)
+    others = np.where(every - squares > 1e-9 * every, every - squares, 0.0)
+    return np.asarray(scores - divide(cross.sum(1, keepdims=True) - cross, others) * guesses)
 
 
 def _pool(new: Array, old: Array, outcomes: Outcomes, design: str, draws: int, seed: int) -> dict[str, Array]:
