@@ -308,7 +308,8 @@ def test_times_without_a_zone_are_in_the_windows(zone):
     tables, spec = logs(), with_history(spec_of())
     aware = tables["e"].assign(at=tables["e"]["at"].dt.tz_localize(zone).dt.tz_convert("Europe/Paris"))
     zoned = spec | {"window": spec["window"] | {"timezone": zone}}
-    assert_same_effects(undilute.analyze(zoned, tables | {"e": aware}), undilute.analyze(spec, tables))
+    for events in (aware, pa.Table.from_pandas(aware.assign(at=aware["at"].dt.as_unit("ns")))):
+        assert_same_effects(undilute.analyze(zoned, tables | {"e": events}), undilute.analyze(spec, tables))
 
 
 @pytest.mark.parametrize("unit", ["s", "ms", "us", "ns"])

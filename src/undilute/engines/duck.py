@@ -130,7 +130,13 @@ class DuckDB(Engine):
 
     def to_arrow(self, table: Table, columns: list[str]) -> Any:
         """Some columns, in types that Spark has too."""
-        wide = {"integer": "BIGINT", "float": "DOUBLE", "text": "VARCHAR", "timestamp": "TIMESTAMP"}
+        wide = {
+            "integer": "BIGINT",
+            "float": "DOUBLE",
+            "text": "VARCHAR",
+            "timestamp": "TIMESTAMP",
+            "instant": "TIMESTAMPTZ",
+        }
         quoted = {
             self.dialect.quote(name): table.columns[name] for name in columns or list(table.columns)[:1]
         }

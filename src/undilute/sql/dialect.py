@@ -62,7 +62,9 @@ class Dialect:
     _first_group = r"'\1'"
 
     def microseconds(self, sql: str, kind: ColumnType, zone: str) -> str:
-        if kind == "instant" or zone == "UTC":
+        if kind == "instant":  # the cast is for nanoseconds, which epoch_us does not take with a zone
+            return f"epoch_us(CAST({sql} AS TIMESTAMPTZ))"
+        if zone == "UTC":
             return f"epoch_us({sql})"
         return f"epoch_us(timezone({self.literal(zone)}, CAST({sql} AS TIMESTAMP)))"
 
