@@ -48,7 +48,7 @@ def decide(gain=0.0, speed=0.0, noise=1.0, as_of=None, window=None, **analysis):
         ({}, "inconclusive"),
         ({"gain": 0.2, "speed": 3}, "do_not_ship"),
         ({"gain": 0.2, "speed": 0.5}, "ship"),
-        ({"gain": 0.2, "speed": 1}, "inconclusive"),
+        ({"gain": 0.2, "speed": -2, "noise": 60}, "inconclusive"),  # too noisy to be shown safe
         ({"gain": 0.2, "as_of": "2026-02-10"}, "keep_running"),
         ({"gain": 0.2, "as_of": "2026-02-27", "window": ENDS}, "keep_running"),
         ({"gain": 0.2, "as_of": "2026-02-28", "window": ENDS}, "ship"),

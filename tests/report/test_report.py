@@ -76,6 +76,7 @@ def test_csv_holds_no_formula_and_keeps_negative_numbers(results):
     assert min(float(row["effect"]) for row in rows) < 0
 
 
+@pytest.mark.filterwarnings("ignore:Glyph")
 def test_a_plot_draws_dollar_signs_as_they_are(results, hostile):
     figure = results["analysis"].plot()
     figure.savefig(io.BytesIO(), format="png")

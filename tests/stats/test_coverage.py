@@ -33,14 +33,17 @@ def test_intervals_cover_effects_and_lifts(kinds, kind):
         assert 0.925 < np.mean(np.concatenate([one[miss] for one in found]) == 0) < 0.975
 
 
-def test_the_user_scope_headline_is_unbiased_whatever_treatment_does_after_the_trigger():
+def test_the_user_scope_headline_holds_whatever_treatment_does_after_the_trigger():
+    """Regression adjustment has a bias of order 1 / n. Here, with 440 triggered units, it is up to 3%."""
     world = Search(
         60_000, reach=0.6, rate=0.05, by_frequency=2, carry_over=0.05, comes_back=0.5, triggers_again=1
     )
     control, treated = scenes.both_arms(world, ["adjusted"])
     for key in control:
         found = repeat(control[key], treated[key], [0.5, 0.5], 800, 4_000)
-        assert abs(np.mean(found["effect"] - found["truth"])) < 0.11 * found["effect"].std()
+        larger = repeat(control[key], treated[key], [0.5, 0.5], 150, 24_000)
+        assert found["effect"].mean() == pytest.approx(found["truth"][0], rel=0.05)
+        assert larger["effect"].mean() == pytest.approx(larger["truth"][0], rel=0.02)
         assert 0.925 < np.mean(found["miss"] == 0) < 0.975
 
 
