@@ -98,32 +98,40 @@ def _percent_ticks(axis: Any) -> None:
     )
 
 
-def _intervals(topic: str, title: str, rows: list[tuple[str, Numbers, bool]]) -> Iterator[Chart]:
-    """Each row is a label, its numbers, and whether it is a headline."""
-    drawn = [row for row in rows if row[1].lift is not None][:_MOST_ROWS]
+def _intervals(
+    topic: str, title: str, rows: list[tuple[str, Numbers, bool]], *, lifts: bool = True
+) -> Iterator[Chart]:
+    """Each row is a label, its numbers, and whether it is a headline. Without `lifts`, effects are drawn."""
+    drawn = [
+        (label, point, row.lift_ci if lifts else row.ci, strong)
+        for label, row, strong in rows
+        if (point := row.lift if lifts else row.effect) is not None
+    ][:_MOST_ROWS]
 
     def draw(axes: Axes) -> None:
         axes.axvline(0, color=INK, linewidth=0.8)
-        for place, (_, row, strong) in enumerate(drawn):
+        for place, (_, point, ends, strong) in enumerate(drawn):
             colour = BLUE if strong else GREY
-            if row.lift_ci:
-                axes.plot(row.lift_ci, [place, place], color=colour, linewidth=2.5 if strong else 1.2)
+            if ends:
+                axes.plot(ends, [place, place], color=colour, linewidth=2.5 if strong else 1.2)
             axes.plot(
-                row.lift or 0,
+                point,
                 place,
                 "o" if strong else "D",
                 color=colour,
                 markersize=7 if strong else 5,
                 markerfacecolor=colour if strong else "white",
             )
-        axes.set_yticks(range(len(drawn)), [label for label, _, _ in drawn])
+        axes.set_yticks(range(len(drawn)), [label for label, *_ in drawn])
         axes.set_ylim(len(drawn) - 0.5, -0.5)
         axes.tick_params(axis="y", length=0)
         axes.spines["left"].set_visible(False)
-        _percent_ticks(axes.xaxis)
+        axes.locator_params(axis="x", nbins=5)
+        if lifts:
+            _percent_ticks(axes.xaxis)
 
     if drawn:
-        tall = any("\n" in label for label, _, _ in drawn)
+        tall = any("\n" in label for label, *_ in drawn)
         yield Chart(topic, title, 0.8 + (0.45 if tall else 0.3) * len(drawn), draw)
 
 
@@ -143,6 +151,13 @@ def _lifts(answer: Answer) -> Iterator[Chart]:
         f"Lift, with its {words.level(answer)} interval",
         [(_name(answer, row), row, True) for row in headlines],
     )
+    for metric, rows in grouped(
+        (row for row in headlines if row.lift is None), lambda row: row.metric
+    ).items():
+        title = f"Effect on {_short(metric, 16)}, with its {words.level(answer)} interval"
+        yield from _intervals(
+            "effects", title, [(_short(row.variant), row, True) for row in rows], lifts=False
+        )
 
 
 def _triggered(answer: Answer) -> Iterator[Chart]:
