@@ -27,7 +27,7 @@ with tempfile.TemporaryDirectory() as folder:
         "spark.eventLog.compress": "false",
     }
     settings |= {"spark.driver.host": "127.0.0.1", "spark.ui.enabled": "false", "spark.executor.memory": "2g"}
-    settings |= {"spark.sql.shuffle.partitions": "4", "spark.ui.showConsoleProgress": "false"}
+    settings |= {"spark.ui.showConsoleProgress": "false"}
     session = SparkSession.builder.master("local-cluster[2,1,2048]").config(map=settings).getOrCreate()
     began = time.perf_counter()
     result = undilute.analyze(spec, engine=session)

@@ -3,8 +3,12 @@
 PostgreSQL needs UNDILUTE_POSTGRES, a URL of a role that may create tables.
 """
 
+import json
 import os
 import shutil
+import socket
+import subprocess
+import sys
 import uuid
 from urllib.parse import urlsplit
 
@@ -17,10 +21,12 @@ from support import METRICS, assert_same, interleaved, logs, row, spec_of, with_
 
 import undilute
 from undilute import UndiluteError
+from undilute.spec.load import load, to_toml
 
 pytestmark = pytest.mark.xdist_group("engines")
 ODD = '値 "x" `y` it\'s'
 PASSWORD = "hunter2-secret"
+CONNECT_PORT = "spark.connect.grpc.binding.port"
 
 
 def make_tables():
@@ -28,7 +34,7 @@ def make_tables():
     a, e = tables["a"], tables["e"]
     a.loc[::9, "age"] = np.nan
     a.loc[::11, "country"] = None
-    a[ODD] = np.where(a["user"] % 2, "x'; --", "Y\\")
+    a[ODD] = np.where(a["user"] % 2, "x'; -- FROM _units", "Y\\")
     later = a[:4].assign(at=a["at"] + pd.Timedelta(days=1), variant="control")
     e = e.assign(
         at=e["at"].dt.tz_localize("UTC"),
@@ -120,15 +126,25 @@ def on_spark(folder):
         "spark.sql.codegen.factoryMode": "NO_CODEGEN",
         "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
     }
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        settings |= {
+            "spark.plugins": "org.apache.spark.sql.connect.SparkConnectPlugin",
+            "spark.connect.grpc.binding.address": "127.0.0.1",
+            CONNECT_PORT: str(free.getsockname()[1]),
+        }
     session = pyspark.SparkSession.builder.master("local[1]").config(map=settings).getOrCreate()
     for name, table in TABLES.items():
         duckdb.from_arrow(table).write_parquet(str(folder / f"{name}.parquet"))
         session.read.parquet(str(folder / f"{name}.parquet")).createTempView(name)
     yield session
     assert {view.viewName for view in session.sql("SHOW VIEWS").collect()} == set(TABLES)
-    assert session.sparkContext._jsc.getPersistentRDDs().isEmpty()
+    assert not stored(session)
     assert session.conf.get("spark.sql.session.timeZone") == "Asia/Kolkata"
     session.stop()
+
+
+def stored(session):
+    return session.sparkContext._jsc.sc().getPersistentRDDs().size()
 
 
 @pytest.fixture(scope="module", params=["duckdb", "postgres", "spark"])
@@ -274,6 +290,32 @@ def test_spark_takes_its_own_frames_local_frames_and_files(engine, tmp_path):
     assert_same(answers(found), answers(undilute.analyze(spec, TABLES)))
     assert cached.storageLevel.useMemory
     cached.unpersist(blocking=True)
+
+
+@pytest.mark.parametrize("engine", ["spark"], indirect=True)
+@pytest.mark.parametrize("url", ["local[1]", "sc://127.0.0.1:{port}"])
+def test_the_command_reaches_spark_by_url(engine, url, tmp_path):
+    duckdb.from_arrow(TABLES["a"]).write_csv(str(tmp_path / "a.csv"))
+    duckdb.from_arrow(TABLES["e"]).write_parquet(str(tmp_path / "e.parquet"))
+    spec = with_history(spec_of({"sum": METRICS["sum"]}, trigger={"events": "e", "when": "fired"}))
+    spec["assignments"]["table"], spec["events"]["e"]["table"] = "a.csv", "e.parquet"
+    (tmp_path / "spec.toml").write_text(to_toml(load(spec)))
+    address = url.format(port=engine.sparkContext.getConf().get(CONNECT_PORT))
+    command = [sys.executable, "-m", "undilute", "analyze", "spec.toml", "--json", "--engine", address]
+    printed = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert printed.returncode == 0, printed.stderr
+    assert_same(
+        json.loads(printed.stdout)["effects"], answers(undilute.analyze(tmp_path / "spec.toml"))["effects"]
+    )
+    assert not stored(engine)
+
+
+@pytest.mark.parametrize("engine", ["spark"], indirect=True)
+def test_spark_keeps_the_unit_table_between_queries(engine):
+    calls = engine.sparkContext.accumulator(0)
+    engine.udf.register("counted", lambda session: calls.add(1) or session, "long")
+    undilute.analyze(with_history(spec_of({"m": {"events": "e", "sum": "counted(n)"}})), engine=engine)
+    assert 0 < calls.value <= 2 * len(TABLES["e"])
 
 
 @pytest.mark.parametrize(

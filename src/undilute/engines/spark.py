@@ -1,8 +1,10 @@
 """Spark, classic or Connect. Only sums and bounded samples come back to the driver."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from undilute.engines import files
@@ -29,6 +31,7 @@ _TYPES: dict[str, ColumnType] = {
     "timestamp_ntz": "timestamp",
     "timestamp": "instant",
 }
+_QUOTED_OR_READ = re.compile(r"'(?:[^'\\]|\\.)*'|`[^`]*`|(FROM|JOIN) (\w+)( AS \w+)?")
 
 
 class Spark(Engine):
@@ -46,6 +49,10 @@ class Spark(Engine):
                 self.session = self._own_session(self.session)
             self._set("spark.sql.session.timeZone", self.setup.zone)
             self._set("spark.sql.parser.escapedStringLiterals", "false")
+            # A broadcast goes through the driver, so only lists of labels may be, never a table of units.
+            self._set("spark.sql.autoBroadcastJoinThreshold", "256k")
+            # Or every cache keeps 200 partitions, however small it is.
+            self._set("spark.sql.optimizer.canChangeCachedPlanOutputPartitioning", "true")
 
     def _own_session(self, url: str) -> Any:
         builder, running = SparkSession.builder.appName("undilute"), SparkSession.getActiveSession()
@@ -87,6 +94,17 @@ class Spark(Engine):
             self._cleanup.callback(frame.unpersist)
             return f"SELECT * FROM {self._view(frame)}"
 
+    def _complete(self, sql: str) -> str:
+        """Stages become subqueries. Spark finds a cache by its plan, and a WITH around it changes that."""
+
+        def nest(found: re.Match[str]) -> str:
+            word, name, alias = found.groups()
+            if name not in self._stages:
+                return found[0]
+            return f"{word} (\n{self._complete(self._stages[name])}\n){alias or f' AS {name}'}"
+
+        return _QUOTED_OR_READ.sub(nest, sql)
+
     def _view(self, frame: Any) -> str:
         name = self._fresh_name()
         frame.createTempView(name)
@@ -127,7 +145,9 @@ class Spark(Engine):
     def _parquet(self, name: str, paths: list[str]) -> Table:
         self.files += paths
         folder = self.setup.folder / name
-        frame = self.session.read.parquet(*([str(folder)] if folder.is_dir() else paths or [name]))
+        # Spark's working folder need not be ours.
+        local = [str(Path(path).absolute()) for path in ([folder] if folder.is_dir() else paths)]
+        frame = self.session.read.parquet(*(local or [name]))
         return replace(self._table(self._own_view(frame), name), is_file=True)
 
     def _on_driver(self) -> DuckDB:
