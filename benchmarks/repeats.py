@@ -102,7 +102,7 @@ def estimate(control, treated, samples, shares, arm=1):
         )
 
     reach = np.abs(np.vstack([control.columns[:, :2], treated.columns[:, :2]])).max(0)
-    return Estimate(fit, arm, Tails(tuple(reach), np.array(shares), extremes))
+    return Estimate(fit, arm, Tails(np.array(reach), np.array(shares), extremes))
 
 
 def truth(control, treated, fit):

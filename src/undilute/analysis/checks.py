@@ -1,8 +1,11 @@
 """Comparisons that should show no difference between the arms."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
+from undilute.analysis.batches import batched
 from undilute.analysis.metrics import Setup
 from undilute.analysis.numbers import numbers
 from undilute.analysis.summary import Method, Summary
@@ -12,7 +15,6 @@ from undilute.sql.outcome import ONE
 from undilute.sql.recipes import Recipe
 from undilute.sql.tallies import HISTORY
 from undilute.stats.distributions import normal_bound
-from undilute.stats.estimator import Fit
 from undilute.stats.sequential import Bound
 
 
@@ -22,19 +24,17 @@ class Question:
     metric: str | None
     compares: str
     recipe: Recipe
-    shown: bool = True  # a check that is not shown is computed only as far as it takes to pass it
+    meaning: str = ""  # of a failure, for a routine check, which is shown only if it fails
 
     @property
     def method(self) -> Method:
-        return Method(self.code, self.compares, self.recipe, watches_tail=self.shown)
+        return Method(self.code, self.compares, self.recipe, watches_tail=not self.meaning)
 
 
 def answer(question: Question, summary: Summary, alpha: float) -> list[Check]:
     """A check for each variant."""
     labels, checks = summary.source.prepared.variants.labels, []
     for arm in range(1, len(labels)) if summary.finite else ():
-        if not (question.shown or _looks_unequal(summary.fit, arm)):
-            continue
         [found] = numbers(summary.estimate(arm), Bound(alpha), 0)
         passed = found["p"] is None or found["p"] >= CHECK_ALPHA
         about: dict[str, Any] = {
@@ -46,11 +46,15 @@ def answer(question: Question, summary: Summary, alpha: float) -> list[Check]:
     return checks
 
 
-def _looks_unequal(fit: Fit, arm: int) -> bool:
-    difference = fit.compare(arm).effect
-    return bool(
-        difference.value[0] ** 2 > normal_bound(CHECK_ALPHA) ** 2 * fit.covariance(difference, difference)[0]
-    )
+def suspects(summaries: list[Summary]) -> set[Summary]:
+    """Those whose arms look unequal to a plain z test, and so are worth the full one."""
+    found: set[Summary] = set()
+    for batch in batched(summary for summary in summaries if summary.finite):
+        for arm in range(1, batch.fit.moments.count.shape[1]):
+            gap = batch.fit.compare(arm).effect
+            unequal = gap.value**2 > normal_bound(CHECK_ALPHA) ** 2 * batch.fit.covariance(gap, gap)
+            found.update(compress(batch.members, unequal))
+    return found
 
 
 def failure(checks: list[Check], consequence: str) -> Finding | None:
@@ -80,31 +84,18 @@ HISTORY_DIFFERS = (
 )
 
 
-def routine(setup: Setup, adjusted: Recipe) -> list[tuple[Question, str]]:
-    """The checks that every metric gets, each with what its failure means."""
-    questions = []
+def routine(setup: Setup, adjusted: Recipe) -> Iterator[Question]:
+    """The checks that every metric gets."""
     if setup.outcome.kind == "mean":
-        compares = "the share of units with a value"
-        questions.append(
-            (
-                Question("denominator_moved", setup.name, compares, recipes.counted(adjusted), False),
-                COUNTED_MOVED,
-            )
+        counted = recipes.counted(adjusted)
+        yield Question(
+            "denominator_moved", setup.name, "the share of units with a value", counted, COUNTED_MOVED
         )
     if setup.outcome.has_history:
         before = recipes.plain(setup.outcome, parts=HISTORY)
-        questions.append(
-            (
-                Question("history_imbalance", setup.name, "this metric before assignment", before, False),
-                HISTORY_DIFFERS,
-            )
+        yield Question(
+            "history_imbalance", setup.name, "this metric before assignment", before, HISTORY_DIFFERS
         )
     for name, (value, *_) in setup.numeric_covariates.items():
         recipe = Recipe((value, value.presence or ONE), counted=value.presence or ONE)
-        questions.append(
-            (
-                Question("history_imbalance", setup.name, f"the covariate {name!r}", recipe, False),
-                HISTORY_DIFFERS,
-            )
-        )
-    return questions
+        yield Question("history_imbalance", setup.name, f"the covariate {name!r}", recipe, HISTORY_DIFFERS)

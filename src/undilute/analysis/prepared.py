@@ -143,7 +143,8 @@ def _one_row_each(engine: Engine, bound: Bound) -> bool:
 
 def _is_plain(experiment: Experiment, bound: Bound) -> bool:
     """Whether the first thing that we ask of the values is their sums, where a gap shows by itself."""
-    return not (bound.events or bound.labels or bound.assignments.clock or experiment.trigger) and all(
+    timed = bound.assignments.clock or experiment.window.follow
+    return not (bound.events or bound.labels or timed or experiment.trigger) and all(
         metric.kind in ("sum", "mean", "ratio")
         and not (metric.where or metric.cap or metric.cap_at is not None or metric.strata)
         and not experiment.wants_typical(metric)
@@ -153,7 +154,7 @@ def _is_plain(experiment: Experiment, bound: Bound) -> bool:
 
 def _census(engine: Engine, plan: UnitPlan, found: Variants) -> Census:
     by_status = np.zeros((len(Status), len(found.labels)), int)
-    if plan.trusting and not plan.period.follow:
+    if plan.trusting:
         by_status[Status.ANALYSED] = found.rows
         return Census(by_status)
     gaps = {f"{one.prefix}_gaps": f"SUM({one.prefix}_gaps)" for one in plan.flat if "gaps" in tallies(one)}

@@ -11,13 +11,15 @@ from undilute.analysis.methods import methods_of
 from undilute.analysis.metrics import Setup, set_up
 from undilute.analysis.prepared import Prepared, prepare
 from undilute.analysis.stratify import with_platform_weights
-from undilute.analysis.summary import Gaps, Method, Summariser
+from undilute.analysis.summary import Gaps, Method, Summariser, Summary
 from undilute.analysis.verdicts import Look
 from undilute.engines.base import Engine
 from undilute.errors import UndiluteError
-from undilute.records import Answer, Check
+from undilute.records import Answer
 from undilute.spec import values
 from undilute.spec.models import Experiment
+
+_CHECKS = ""  # no metric has this name
 
 
 def analyse(engine: Engine, experiment: Experiment, as_of: date | datetime | None) -> Answer:
@@ -92,51 +94,43 @@ class _Analysis:
 
     def _everyone(self, setups: list[Setup], methods: dict[str, list[Method]]) -> list[Row]:
         """One query gives every metric's rows and its routine checks."""
-        routine = {
-            setup.name: checks.routine(
-                setup, next(m.recipe for m in methods[setup.name] if m.name == "adjusted")
-            )
+        questions = [
+            question
             for setup in setups
-        }
-        asked = [
-            m
-            for s in setups
-            for m in (*methods[s.name], *(question.method for question, _ in routine[s.name]))
+            for method in methods[setup.name]
+            if method.name == "adjusted"
+            for question in checks.routine(setup, method.recipe)
         ]
-        summaries, rows = iter(self.summariser.summarise(asked)), []
+        summaries = self.summariser.by_metric(methods | {_CHECKS: [one.method for one in questions]})
+        self._check(questions, summaries.pop(_CHECKS))
+        rows = effects.rows_of(setups, summaries, self.look.bound, [None])
         for setup in setups:
-            own = {method.name: next(summaries) for method in methods[setup.name]}
-            found = effects.rows_of(setup, list(own.values()), self.look.bound, [None])
-            rows += found
-            for question, meaning in routine[setup.name]:
-                self._check(question, checks.answer(question, next(summaries), self.analysis.alpha), meaning)
+            own = {summary.method.name: summary for summary in summaries[setup.name]}
             if own["raw"].finite:
-                whales.report(setup, own, found, self.look.bound, self.answer)
+                whales.report(setup, own, rows[setup.name], self.look.bound, self.answer)
             else:
                 self.answer.findings.append(effects.infinite(setup))
-        self.answer.effects += [row.effect for row in rows]
-        return rows
+            self.answer.effects += [row.effect for row in rows[setup.name]]
+        return [row for own in rows.values() for row in own]
 
-    def _check(self, question: checks.Question, found: list[Check], meaning: str) -> None:
-        if finding := checks.failure(found, meaning):
-            self.answer.checks += found
-            self.answer.findings.append(finding)
-            if question.code == "denominator_moved" and question.metric:
-                self.blocked.add(question.metric)
+    def _check(self, questions: list[checks.Question], summaries: list[Summary]) -> None:
+        suspects = checks.suspects(summaries)
+        for question, summary in zip(questions, summaries, strict=True):
+            found = checks.answer(question, summary, self.analysis.alpha) if summary in suspects else []
+            if finding := checks.failure(found, question.meaning):
+                self.answer.checks += found
+                self.answer.findings.append(finding)
+                if question.code == "denominator_moved" and question.metric:
+                    self.blocked.add(question.metric)
 
     def _segments(self, by: tuple[str, ...], setups: list[Setup], methods: dict[str, list[Method]]) -> None:
         grouping, names, findings = segments.group(self.prepared, by)
         kept = {
-            s.name: [m for m in methods[s.name] if m.name != "cuped" or self.analysis.methods] for s in setups
+            name: [method for method in own if method.name != "cuped" or self.analysis.methods]
+            for name, own in methods.items()
         }
-        summaries = iter(self.summariser.summarise([m for own in kept.values() for m in own], grouping))
-        found = [
-            row.effect
-            for setup in setups
-            for row in effects.rows_of(
-                setup, [next(summaries) for _ in kept[setup.name]], self.look.bound, names
-            )
-        ]
+        rows = effects.rows_of(setups, self.summariser.by_metric(kept, grouping), self.look.bound, names)
+        found = [row.effect for own in rows.values() for row in own]
         self.answer.effects += found
         self.answer.findings += findings
         self.answer.differences += segments.differences(

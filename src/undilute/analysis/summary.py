@@ -75,7 +75,7 @@ class Grouping:
 EVERYONE = Grouping()
 
 
-@dataclass
+@dataclass(eq=False)
 class Summary:
     """One method's sums."""
 
@@ -85,7 +85,7 @@ class Summary:
     cells: Cells
     slots: Slots
     untriggered: Slots | None
-    reach: tuple[float, float]
+    reach: Array  # the largest |numerator| and |denominator| of any unit
     finite: bool
     neighbours: list[Column]  # of all the methods that were summed together
 
@@ -107,19 +107,22 @@ class Summary:
     def strata(self) -> int:
         return len(self.method.strata.names) if self.method.strata else 1
 
-    def moments_of(self, views: Array) -> tuple[Moments, Moments | None]:
-        """The method's own moments, and those that `typical` takes its weights from."""
+    @cached_property
+    def moments(self) -> tuple[Moments, Moments | None]:
+        """For each view: the method's own moments, and those that `typical` takes its weights from."""
+        return self._moments_of(self.grouping.views(self.cells.keys[:, FIRST_GROUP:]))
+
+    def _moments_of(self, views: Array) -> tuple[Moments, Moments | None]:
         where = views, self.cells.keys[:, ARM], (len(self.source.prepared.units), self.strata)
         untriggered = pool(self.cells, self.untriggered, *where) if self.untriggered else None
         return pool(self.cells, self.slots, *where), untriggered
 
-    def fit_of(self, views: Array) -> Fit:
-        own, untriggered = self.moments_of(views)
+    def _fitted(self, own: Moments, untriggered: Moments | None) -> Fit:
         return Fit(own, self.design, untriggered)
 
     @cached_property
     def fit(self) -> Fit:
-        return self.fit_of(self.grouping.views(self.cells.keys[:, FIRST_GROUP:]))
+        return self._fitted(*self.moments)
 
     def estimate(self, arm: int, loadings: Array | None = None) -> Estimate:
         return Estimate(self.fit, arm, Tails(self.reach, self.source.prepared.units, self.extremes), loadings)
@@ -156,7 +159,7 @@ class Summary:
 
     def size(self, names: Sequence[str], stratum: str, *, weighted: bool) -> str:
         """SQL that ranks units by their residual under a fit to all the cells."""
-        fit = self.fit_of(_everyone(self.cells.keys)) if self.grouping.keys else self.fit
+        fit = self._fitted(*self._moments_of(_everyone(self.cells.keys))) if self.grouping.keys else self.fit
         sizes = [
             " + ".join(
                 f"ABS({summaries.linear(zip(terms[:-1], names, strict=True), terms[-1])})" for terms in both
@@ -180,6 +183,13 @@ class Summariser:
         if sql not in self._answers:
             self._answers[sql] = np.array(self.prepared.engine.fetch(sql, name), float)
         return self._answers[sql]
+
+    def by_metric(
+        self, methods: dict[str, list[Method]], grouping: Grouping = EVERYONE
+    ) -> dict[str, list[Summary]]:
+        """All the metrics' sums at once, since they share the scan."""
+        summaries = iter(self.summarise([method for own in methods.values() for method in own], grouping))
+        return {name: [next(summaries) for _ in own] for name, own in methods.items()}
 
     def summarise(self, methods: Sequence[Method], grouping: Grouping = EVERYONE) -> list[Summary]:
         """Methods with the same strata share one query."""
@@ -228,9 +238,7 @@ class Summariser:
         untriggered = slots[method.untriggered] if method.untriggered else None
         neighbours = [column for one in slots.values() for column in one.columns]
         finite = not broken[squares[:FIRST_COVARIATE]].any()
-        return Summary(
-            self, method, grouping, cells, own, untriggered, (farthest[0], farthest[1]), finite, neighbours
-        )
+        return Summary(self, method, grouping, cells, own, untriggered, farthest, finite, neighbours)
 
 
 def lay_out(

@@ -201,9 +201,9 @@ def _rounded(weights: Any) -> list[float]:
 def _disagreement(setup: Setup, rows: list[Row], by_stratum: Summary | None) -> list[Finding]:
     """Did the tail move differently from what the headline stands for?"""
     findings = []
-    totals = {row.effect.variant: row.estimate for row in rows if row.effect.method == "adjusted"}
+    totals = {row.arm: row.estimate for row in rows if row.effect.method == "adjusted"}
     for row in rows:
-        total = totals[row.effect.variant]
+        total = totals[row.arm]
         if not (row.effect.headline and row.estimate and total):
             continue
         pairs = [("The total", total, "the headline", row.estimate, 0.0)]

@@ -113,8 +113,7 @@ def _from_logs(history: replay.History, goal: Goal, answer: Answer) -> None:
 
 def _noise(summary: Summary, goal: Goal, units: Array) -> Array:
     """The standard error of the lift in an A/A test of this many units, for each view of the summary."""
-    views = summary.grouping.views(summary.cells.keys[:, 2:])
-    own, untriggered = summary.moments_of(views)
+    own, untriggered = summary.moments
     scale = divide(units * goal.compared, own.count.sum((1, 2)))[:, None] * [1 - goal.share, goal.share]
 
     def both_arms(moments: Moments) -> Moments:

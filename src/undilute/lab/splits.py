@@ -124,12 +124,7 @@ class Splits:
             pool(cells, own, weight, cells.keys[:, 0], (1, summary.strata))
             for own, weight in zip(slots, weights, strict=True)
         ]
-        return Moments(
-            *(
-                np.concatenate([getattr(arm, part) for arm in arms], 1)
-                for part in ("count", "total", "products")
-            )
-        )
+        return Moments.joined(arms, axis=1)
 
     def _batch(
         self, pair: Pair, slots: list[tuple[Slots, Slots]], weights: tuple[Array, Array], share: float
@@ -148,7 +143,7 @@ class Splits:
             return Extremes(columns[arms, places], arms, strata[places])
 
         reach = np.maximum(summary.reach, np.abs(columns[..., :2]).max((0, 1), initial=0))
-        estimate = Estimate(fit, 1, Tails((reach[0], reach[1]), np.array([1 - share, share]), extremes))
+        estimate = Estimate(fit, 1, Tails(reach, np.array([1 - share, share]), extremes))
         return Batch(
             estimate,
             self._truth(summary, slots[0], weights[0] + weights[1], fit) * estimate.comparison.stretch,

@@ -56,6 +56,11 @@ class UnitPlan:
         """Metrics that are read straight from each unit's one row."""
         return self.assignments.measures if self.one_row_each else []
 
+    def flat_tallies(self, measure: Measure) -> dict[str, Tally]:
+        """With no value missing, there are no gaps to count and a mean has no denominator."""
+        needless = ("gaps", "bottom" if measure.kind == "mean" else "") if self.trusting else ()
+        return {name: tally for name, tally in tallies(measure).items() if name not in needless}
+
     def assigning(self, arm: str) -> list[Stage]:
         log = self.assignments
         numbered = not log.unit or (self.dialect.numbers_units and bool(self.sources))
@@ -79,7 +84,7 @@ class UnitPlan:
         fired = self.assignments.fired
         columns = {"__fired": flag(fired)} if fired else {}
         for measure in self.flat:
-            for name, tally in tallies(measure).items():
+            for name, tally in self.flat_tallies(measure).items():
                 as_it_is = self.trusting and tally.function == "SUM"
                 columns[f"{measure.prefix}_{name}"] = tally.sql if as_it_is else tally.of_one_row()
         return columns
@@ -119,7 +124,7 @@ class UnitPlan:
             *(["__since"] if self.timed else []),
             *(["__unit"] if self.assignments.unit else []),
         ]
-        own = [f"{measure.prefix}_{name}" for measure in self.flat for name in tallies(measure)]
+        own = [f"{measure.prefix}_{name}" for measure in self.flat for name in self.flat_tallies(measure)]
         return [*names, *(attribute.name for attribute in self.attributes), *own]
 
     def _completeness(self) -> list[str]:
@@ -134,7 +139,7 @@ class UnitPlan:
                 if measure.name == metric:
                     return self._added_outcome(source, measure)
         [measure] = [one for one in self.flat if one.name == metric]
-        names = [name for name in tallies(measure) if name != "gaps"]
+        names = [name for name in self.flat_tallies(measure) if name != "gaps"]
         if complete and measure.kind == "mean" and not measure.where and not self.firing:
             return Outcome("sum", {Part.TOUCHED: f"{measure.prefix}_top"})
         split = {name: self._split_row(f"{measure.prefix}_{name}") for name in names}

@@ -28,7 +28,7 @@ _SIDES = np.array([-1.0, 1.0])
 class Tails:
     """How to reach the largest units, should the moments show that they could matter."""
 
-    reach: tuple[float, float]  # the largest |numerator| and |denominator| of any unit
+    reach: Array  # the largest |numerator| and |denominator| of any unit, by batch item or for all
     arm_shares: Array
     extremes: Callable[[int], Extremes]
 
@@ -108,9 +108,9 @@ class Estimate(Welch):
         tests = {item: residuals.test(item, self._tails.extremes(item)) for item in suspects}
         return {item: test for item, test in tests.items() if test is not None}
 
-    def _largest_share(self, reach: tuple[float, float]) -> Array:
+    def _largest_share(self, reach: Array) -> Array:
         """A bound on the share of the effect's variance that any one unit holds."""
-        moments, arms = self.fit.moments, [0, self.arm]
+        moments, arms, reach = self.fit.moments, [0, self.arm], reach.reshape(-1, 1, 1, 2)
         slopes = np.abs(self.comparison.effect.by_mean[:, arms, :, : DENOMINATOR + 1])
         # A constant denominator has a reach of 0, and no unit is any distance from its mean.
         farthest = (reach + np.abs(moments.mean[:, arms, :, : DENOMINATOR + 1])) * np.not_equal(reach, 0)

@@ -1,5 +1,6 @@
 """What the engine tells us about the units: counts, sums and cross-products per cell."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -45,6 +46,11 @@ class Moments:
     count: Array
     total: Array
     products: Array
+
+    @classmethod
+    def joined(cls, some: Sequence["Moments"], axis: int = 0) -> "Moments":
+        parts = zip(*((one.count, one.total, one.products) for one in some), strict=True)
+        return cls(*(np.concatenate(part, axis) for part in parts))
 
     @cached_property
     def mean(self) -> Array:
