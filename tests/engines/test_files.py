@@ -22,6 +22,12 @@ TABLE = pd.DataFrame({
 CLEAN = TABLE.to_csv(index=False)
 
 
+@pytest.fixture(autouse=True, params=["whole", "guessed from its first rows"])
+def first_rows(request, monkeypatch):
+    if request.param != "whole":
+        monkeypatch.setattr("undilute.engines.duck._FIRST_ROWS", 5)
+
+
 def analyse(table, **keys):
     source = {
         "table": "t" if isinstance(table, pd.DataFrame) else str(table),
@@ -171,3 +177,20 @@ def test_a_missing_file_suggests_the_nearest(tmp_path):
     saved(tmp_path, CLEAN, "assignments.csv")
     with pytest.raises(UndiluteError, match=r"Did you mean .*assignments\.csv"):
         analyse(tmp_path / "asignments.csv")
+
+
+@pytest.mark.parametrize(
+    ("late", "units", "mean"),
+    [
+        ("007,control,2026-02-01 10:00:00,1", 8, 1.0),
+        (" 7 ,control,2026-02-01 10:00:00,1", 7, 1.0),
+        ("8,control,2026-02-01 10:00:00,3.5", 8, 1.5),
+        ("8,control,2026-02-15 01:00:00+02:00,6", 8, 2.0),
+        ("8,control,2026-02-01 10:00:00,NA", 8, 1.0),
+    ],
+)
+def test_a_late_row_changes_how_its_column_is_read(tmp_path, late, units, mean):
+    rows = [f"{i},{'control' if i % 2 else 'new'},2026-02-01 10:00:00,1" for i in range(1, 8)]
+    text = "\n".join(["id,v,at,y,country", *(f"{line},de" for line in [*rows, late])])
+    result = analyse(saved(tmp_path, text))
+    assert (sum(result.units.values()), row(result, "raw").control_value) == (units, pytest.approx(mean))

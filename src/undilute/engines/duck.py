@@ -31,7 +31,7 @@ _TYPES: dict[str, ColumnType] = {
     "TIMESTAMP(_[MN]?S)?": "timestamp",
     "TIMESTAMP WITH TIME ZONE|TIMESTAMPTZ.*": "instant",
 }
-
+_FIRST_ROWS = 20_000  # of a text file, from which its casts are guessed
 
 _Database = tuple[duckdb.DuckDBPyConnection, Path]  # and the folder that it spills to
 # Starting a database takes as long as a small analysis.
@@ -200,22 +200,42 @@ class DuckDB(Engine):
         raise UndiluteError(f"There is no file or table {name!r}. {advice}")
 
     def typed(self, table: Table, source: Source, needs: Needs) -> Table:
-        text_file = self._text_files.get(table.sql)
-        if text_file is None:
-            casts = text.casts(self, table, source, Needs(times=needs.times, numbers=needs.numbers))
-            replaced = ", ".join(f"{sql} AS {self.dialect.quote(name)}" for name, sql in casts.items())
-            return (
-                self._table(f"(SELECT * REPLACE ({replaced}) FROM {table.sql})", table.name)
-                if casts
-                else table
-            )
-        loaded = self._table(self._temporary(text_file.load(table, needs.columns)), table.name)
-        casts = text.casts(self, loaded, source, needs, text_file)
-        quoted = {name: self.dialect.quote(name) for name in loaded.columns}
-        columns = ", ".join(f"{casts.get(name, sql)} AS {sql}" for name, sql in quoted.items())
-        stored = self._temporary(f"SELECT {columns} FROM {loaded.sql}")
+        if file := self._text_files.get(table.sql):
+            return self._loaded(table, source, needs, file)
+        reading = text.read(self, table, source, Needs(times=needs.times, numbers=needs.numbers))
+        if not reading.casts:
+            return table
+        return self._table(f"({reading.select(list(table.columns), table.sql)})", table.name)
+
+    def _loaded(self, table: Table, source: Source, needs: Needs, file: files.TextFile) -> Table:
+        rows = file.load(table, needs.columns)
+        loaded = self._table(self._temporary(f"{rows} LIMIT {_FIRST_ROWS}"), table.name)
+        if self._run(f"SELECT COUNT(*) FROM {loaded.sql}") == [(_FIRST_ROWS,)]:
+            if stored := self._like_first_rows(table, loaded, source, needs, file):
+                return self._table(stored, table.name)
+            loaded = replace(loaded, sql=self._temporary(rows))
+        stored = self._temporary(
+            text.read(self, loaded, source, needs, file).select(list(loaded.columns), loaded.sql)
+        )
         self._run(f"DROP TABLE {loaded.sql}")
         return self._table(stored, table.name)
+
+    def _like_first_rows(
+        self, table: Table, first: Table, source: Source, needs: Needs, file: files.TextFile
+    ) -> str | None:
+        """The whole file in one pass, with the casts that fit its first rows, unless a later row objects."""
+        try:
+            reading = text.read(self, first, source, needs, file)
+        except UndiluteError:  # later rows may settle what these leave open
+            return None
+        if text.ALWAYS in reading.unseen:
+            return None
+        rows = nested(file.load(table, needs.columns, untrimmed=reading.casts), "loaded")
+        stored = self._temporary(reading.select(list(first.columns), rows, flagged=True))
+        if not self._run(f"SELECT 1 FROM {stored} WHERE {text.DOUBT} LIMIT 1"):
+            return stored
+        self._run(f"DROP TABLE {stored}")
+        return None
 
 
 def _database(setup: Setup) -> _Database:

@@ -2,7 +2,7 @@
 
 import glob
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from undilute.engines.base import Engine
 from undilute.errors import UndiluteError, listing
 from undilute.spec.models import Source
 from undilute.sql.dialect import Dialect
-from undilute.sql.table import Table
+from undilute.sql.table import Table, select, when
 
 _PARQUET = (".parquet", ".pq", ".parq")
 _JSON = (".json", ".jsonl", ".ndjson")
@@ -28,17 +28,23 @@ class TextFile:
     first_line: int = 1
     delimiter: str = ""
 
-    def load(self, table: Table, columns: list[str]) -> str:
+    def load(self, table: Table, columns: list[str], untrimmed: Container[str] = ()) -> str:
         """The needed columns, trimmed. A row of nothing but separators is not a row."""
         text = {
             name: f"NULLIF(TRIM({_SQL.quote(name)}), '')"
             for name, kind in table.columns.items()
             if kind == "text"
         }
-        names = columns or list(table.columns)[:1]
-        listed = ", ".join(f"{text.get(name, _SQL.quote(name))} AS {_SQL.quote(name)}" for name in names)
-        filled = f" WHERE COALESCE({', '.join(text.values())}) IS NOT NULL" if self.delimiter else ""
-        return f"SELECT {listed} FROM {table.sql}{filled}"
+        listed = {
+            _SQL.quote(name): text[name] if name in text and name not in untrimmed else _SQL.quote(name)
+            for name in columns or list(table.columns)[:1]
+        }
+        if not self.delimiter:
+            return select(listed, table.sql)
+        # TRIM is slow, and a first value that starts with a visible character settles it.
+        starts = f"{_SQL.quote(next(iter(text)))} BETWEEN '!' AND '~'"
+        filled = when(starts, "true", f"COALESCE({', '.join(text.values())}) IS NOT NULL")
+        return select(listed, table.sql, f"WHERE {filled}")
 
     def locate(self, engine: Engine, column: str, value: str) -> str:
         """Where a value first stands. Blank lines and line breaks in values are not counted."""

@@ -4,7 +4,7 @@ A reading is used only if it fits every value. Where two fit and disagree, the u
 """
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from undilute.engines.base import Engine
 from undilute.engines.files import TextFile
@@ -13,20 +13,39 @@ from undilute.spec.models import Source
 from undilute.sql.dialect import Dialect
 from undilute.sql.table import Needs, Table, when
 
+DOUBT, ALWAYS = "undilute_doubt", "true"
 _SQL = Dialect()
 _MISSING = "('', 'na', 'n/a', '#n/a', 'nan', 'null', 'none', 'nat', '<na>', '\\n')"
 _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
 _NAMED_MONTHS = ("%d/%b/%Y", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%Y/%b/%d")
 
 
-def casts(
-    engine: Engine, table: Table, source: Source, needs: Needs, file: TextFile | None = None
-) -> dict[str, str]:
-    found = {}
+@dataclass
+class Reading:
+    """A cast for each column that needs one, and the conditions that were looked for and that no row met."""
+
+    casts: dict[str, str] = field(default_factory=dict)
+    unseen: list[str] = field(default_factory=list)
+
+    def select(self, columns: list[str], source: str, *, flagged: bool = False) -> str:
+        """`flagged` adds the column DOUBT, true in a row that would have led to other casts."""
+        read = {name: f"undilute_{place}" for place, name in enumerate(self.casts)}
+        listed = [f"{read.get(name, _SQL.quote(name))} AS {_SQL.quote(name)}" for name in columns]
+        if flagged:
+            doubt = " OR ".join(["false", *self.unseen])
+            for name, cast in self.casts.items():  # or DuckDB would cast twice
+                doubt = doubt.replace(cast, read[name])
+            listed.append(f"{doubt} AS {DOUBT}")
+        casts = "".join(f", {cast} AS {read[name]}" for name, cast in self.casts.items())
+        return f"SELECT {', '.join(listed)} FROM (SELECT *{casts} FROM {source})"
+
+
+def read(engine: Engine, table: Table, source: Source, needs: Needs, file: TextFile | None = None) -> Reading:
+    found, unseen = {}, list[str]()
     for name in needs.columns:
         if table.columns[name] != "text":
             continue
-        column = _TextColumn(engine, table, name, source, file)
+        column = _TextColumn(engine, table, name, source, file, unseen)
         if name in needs.times:
             found[name] = column.time() or column.epoch() or column.refuse("a date", "`date_format`")
         elif name in needs.numbers:
@@ -36,7 +55,7 @@ def casts(
         elif name in needs.values:
             with suppress(*[UndiluteError] * needs.lenient):
                 found[name] = column.value()
-    return found
+    return Reading({name: cast for name, cast in found.items() if cast != _SQL.quote(name)}, unseen)
 
 
 @dataclass(frozen=True)
@@ -46,16 +65,22 @@ class _TextColumn:
     name: str
     source: Source
     file: TextFile | None
+    unseen: list[str]
 
     @property
     def sql(self) -> str:
         return _SQL.quote(self.name) if self.file else f"TRIM(CAST({_SQL.quote(self.name)} AS VARCHAR))"
 
-    def _example(self, condition: str) -> str | None:
-        """A value, other than a missing one, that meets the condition. The scan stops at the first."""
-        present = when(condition, f"lower({self.sql}) NOT IN {_MISSING}", "false")
-        rows = self.engine.fetch(f"SELECT {self.sql} FROM {self.table.sql} WHERE {present} LIMIT 1")
+    def _first(self, condition: str) -> str | None:
+        """A value that meets the condition. The scan stops at the first."""
+        rows = self.engine.fetch(f"SELECT {self.sql} FROM {self.table.sql} WHERE {condition} LIMIT 1")
+        if not rows:
+            self.unseen.append(f"({condition})")
         return rows[0][0] if rows else None
+
+    def _example(self, condition: str) -> str | None:
+        """The same, but not a missing value."""
+        return self._first(when(condition, f"lower({self.sql}) NOT IN {_MISSING}", "false"))
 
     def _fitting(self, reading: str) -> str | None:
         return reading if self._example(f"{reading} IS NULL") is None else None
@@ -81,7 +106,7 @@ class _TextColumn:
         text = _SQL.without_point_zero(self.sql)
         cast = f"TRY_CAST({text} AS BIGINT)"
         changed = f"CAST({cast} AS VARCHAR) IS DISTINCT FROM {text}"
-        if not self.engine.fetch(f"SELECT 1 FROM {self.table.sql} WHERE {changed} LIMIT 1"):
+        if self._first(changed) is None:
             return cast
         if rounded := self._example(
             f"{self.sql} ILIKE '_%e+1_' AND TRY_CAST({self.sql} AS DOUBLE) IS NOT NULL"
@@ -134,12 +159,10 @@ class _TextColumn:
             formats = ", ".join(_SQL.literal(given + clock) for clock in ([""] if ":" in given else _CLOCKS))
             if found := self._fitting(f"try_strptime({self.sql}, [{formats}])"):
                 return found
-        if self._fitting(self._iso("TIMESTAMPTZ")):
-            # Reading with a zone is slow, and needed only if some value has one.
-            zoned = self._example(f"regexp_matches({self.sql}, ':[0-9.]+ ?[-+A-Za-z]')")
-            return f"TRY_CAST({self.sql} AS {'TIMESTAMPTZ' if zoned else 'TIMESTAMP'})"
-        if given:
-            return None
+        # Reading with a zone is slow, and needed only if some value has one.
+        zoned = self._example(f"regexp_matches({self.sql}, ':[0-9.]+ ?[-+A-Za-z]')")
+        if (found := self._fitting(self._iso("TIMESTAMPTZ" if zoned else "TIMESTAMP"))) or given:
+            return found
         year_first = when(f"{self.sql} SIMILAR TO '[0-9]{{4}}.*'", self._spelled("%Y/%m/%d", "%Y/%b/%d"))
         question = 'Set the source\'s `date_format`, like "%d/%m/%Y" or "%m/%d/%Y".'
         return self._only(
@@ -155,7 +178,7 @@ class _TextColumn:
         """Whatever type fits. Codes with leading zeros stay text."""
         first = self._example("true")
         if first is None:
-            return f"TRY_CAST({self.sql} AS DOUBLE)" if self._example_of_na() is None else self.sql
+            return f"TRY_CAST({self.sql} AS DOUBLE)" if not self._first(f"{self.sql} = 'NA'") else self.sql
         if found := self.whole():
             return found
         if not any(character.isdigit() for character in first):
@@ -165,13 +188,12 @@ class _TextColumn:
             return self.sql
         return self.number() or self.time() or self._text_unless_numbers()
 
-    def _example_of_na(self) -> str | None:
-        rows = self.engine.fetch(f"SELECT 'NA' FROM {self.table.sql} WHERE {self.sql} = 'NA' LIMIT 1")
-        return rows[0][0] if rows else None
-
     def _text_unless_numbers(self) -> str:
         """A column of numbers with a few typing errors is not a column of labels."""
         numeric = f"COALESCE({self._decimal('.')}, {self._decimal(',')})"
+        if self._example(f"{numeric} IS NOT NULL") is None:
+            return self.sql
+        self.unseen.append(ALWAYS)  # a share takes every row to know
         [(share,)] = self.engine.fetch(
             f"SELECT COUNT({numeric}) / COUNT(*) FROM {self.table.sql} WHERE lower({self.sql}) NOT IN "
             f"{_MISSING}"
