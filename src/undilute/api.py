@@ -1,7 +1,6 @@
 """The verbs. Each opens an engine, does one job in it, and closes it again."""
 
 import os
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import date, datetime
@@ -44,8 +43,10 @@ def _named_files(experiment: Experiment) -> Iterator[str]:
     """The spec and every file that it names, in queries too, so that no output can replace one."""
     yield from [str(experiment.file)] if experiment.file else []
     for source in filter(None, (experiment.assignments, *experiment.events.values())):
-        for name in re.findall(r"'([^']+\.\w+)'", source.query) if source.query else [source.table or ""]:
-            yield from files.find(name, experiment.folder)
+        if source.query:
+            yield from files.named_in(source.query, experiment.folder)
+        else:
+            yield from files.find(source.table or "", experiment.folder)
 
 
 def analyze(

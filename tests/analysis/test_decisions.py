@@ -2,6 +2,7 @@ from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
+from scipy import stats
 from support import (
     METRICS,
     arms,
@@ -178,3 +179,46 @@ def test_a_fading_effect_shows(fades):
         ("2026-02-01", "2026-02-07"),
         ("2026-02-08", "2026-02-14"),
     ]
+
+
+@pytest.mark.parametrize(
+    ("control", "treatment", "better", "decision"),
+    [
+        (2, 300, "lower", "do_not_ship"),
+        (0, 300, "lower", "do_not_ship"),
+        (N, 0, "higher", "do_not_ship"),
+        (N, N, "higher", "ship"),
+        (2, 3, "lower", "inconclusive"),
+    ],
+)
+def test_a_guardrail_whose_lift_has_no_interval(control, treatment, better, decision):
+    place, treated = np.arange(2 * N) % N, np.arange(2 * N) >= N
+    table = {"v": treated * 1, "y": place % 7 + treated, "z": place < np.where(treated, treatment, control)}
+    guarded = {"any": "z", "better": better, "guardrail": "2%" if better == "lower" else "-2%"}
+    result = flat(table, metrics={"y": {"mean": "y"}, "z": guarded}, analysis={"primary": "y"})
+    assert result.verdicts[0].decision == decision
+
+
+def test_a_guardrail_on_the_wrong_side_of_zero_is_reported():
+    table = {"v": arms(N), "y": np.arange(N) % 7}
+    assert "guardrail_needs_a_gain" in codes(
+        flat(table, {"mean": "y", "better": "lower", "guardrail": "-2%"})
+    )
+
+
+def test_a_moved_denominator_blocks_only_the_variant_that_moved_it():
+    rng, v = np.random.default_rng(0), np.resize(["control", "b", "c"], 3 * N)
+    y = np.where(
+        rng.random(3 * N) < 0.3 + 0.1 * (v == "b"), np.nan, rng.normal(10, 1, 3 * N) + (v != "control")
+    )
+    assert [verdict.decision for verdict in flat({"v": v, "y": y}).verdicts] == ["inconclusive", "ship"]
+
+
+@pytest.mark.parametrize(("control", "treatment"), [(27, 3), (45, 5), (300, 4)])
+def test_a_tiny_arm_of_yes_and_no_is_no_proof(control, treatment):
+    y = np.r_[np.arange(control) < 0.4 * control, np.zeros(treatment)]
+    table = {"v": ["control"] * control + ["new"] * treatment, "y": y}
+    found = row(flat(table, None, {"split": {"control": control, "new": treatment}}))
+    exact = stats.hypergeom.pmf(0, control + treatment, y.sum(), treatment)  # twice the mid-p of one tail
+    assert found.p == pytest.approx(exact, rel=0.25)
+    assert found.ci[0] < 0 < found.ci[1]

@@ -384,3 +384,74 @@ def test_one_more_row_does_not_change_how_early_assignments_count():
     )
     assert_same_effects(more, one)
     assert "early_assignments" in codes(one, "warning")
+
+
+@pytest.mark.parametrize(
+    ("step", "zone", "stored"),
+    [("h", "Asia/Kolkata", None), ("15min", "UTC", None), ("D", "America/New_York", "UTC")],
+)
+def test_other_rounded_times_do_not_pass_for_history(step, zone, stored):
+    at = pd.Series(START + pd.to_timedelta(np.random.default_rng(0).integers(0, 5 * 86_400, N), "s"))
+    at = (at + pd.Timedelta(days=1)).dt.tz_localize(stored)
+    tables = {
+        "a": pd.DataFrame({"user": range(N), "variant": V, "at": at}),
+        "e": pd.DataFrame({"user": range(N), "at": at.dt.floor(step), "session": 1, "amount": 3.0}),
+    }
+    spec = spec_of(SUM, window={"history": "8d", "timezone": zone})
+    assert row(undilute.analyze(spec, tables), "raw").control_value == 3
+
+
+@pytest.mark.parametrize("dated", [1_000, 20_000])
+def test_rows_dated_by_day_count_wherever_they_stand(dated):
+    users = np.arange(40_000)
+    at = pd.Series(START + pd.to_timedelta(np.random.default_rng(0).integers(1, 86_400, len(users)), "s"))
+    a = pd.DataFrame({"user": users, "variant": arms(len(users)), "at": at})
+    e = a.assign(at=at.where(users >= dated, START), session=1, amount=3.0)
+    for events in (e, e[::-1].copy()):
+        assert row(undilute.analyze(spec_of(SUM), {"a": a, "e": events}), "raw").control_value == 3
+
+
+def test_a_date_spelled_as_digits_is_not_a_count_since_1970():
+    tables = logs()
+    tables["e"]["at"] = tables["e"]["at"].dt.strftime("%Y%m%d%H").astype(int)
+    with pytest.raises(UndiluteError, match="date_format"):
+        undilute.analyze(spec_of(SUM), tables)
+
+
+@pytest.mark.parametrize(
+    ("zero", "amount"), [(Decimal(0), Decimal("2695.49")), (0, 2695.49), (0.0, Decimal("2695.49"))]
+)
+def test_a_rare_value_in_a_column_of_objects_keeps_its_digits(zero, amount):
+    y = pd.Series([zero] * 100_000, dtype=object)
+    y[[7, 4_321]] = amount, None
+    result = flat({"v": ["treatment", "control"] * 50_000, "y": y}, {"sum": "y"})
+    assert row(result).control_value == pytest.approx(2695.49 / 50_000)
+
+
+def test_columns_that_duckdb_cannot_scan():
+    columns = {
+        "v": V,
+        "y": pd.arrays.SparseArray(X),
+        "band": pd.cut(E, 2),
+        "month": pd.Period("2026-01", "M"),
+    }
+    result = flat(columns, analysis={"segments": ["band"]})
+    assert {e.segment["band"] for e in result.effects if e.segment} == set(map(str, columns["band"]))
+    with_objects = pl.DataFrame({"v": V, "y": X, "other": pl.Series([object()] * N, dtype=pl.Object)})
+    assert row(flat(with_objects)).effect == pytest.approx(row(result).effect)
+
+
+def test_ids_that_32_bits_have_rounded_are_refused():
+    ids = np.arange(N) + 20_000_000
+    assert sum(flat({"v": V, "y": X, "id": ids * 1.0}, None, {"unit": "id"}).units.values()) == N
+    with pytest.raises(UndiluteError, match="rounded"):
+        flat({"v": V, "y": X, "id": ids.astype("float32")}, None, {"unit": "id"})
+
+
+@pytest.mark.parametrize(
+    "late", [lambda y: np.where(y > 0.5, "high", "low"), lambda y: np.where(y > 0.5, np.nan, E)]
+)
+def test_a_label_or_a_gap_that_treatment_moved_is_reported(late):
+    y = X + (V == "treatment")
+    result = flat({"v": V, "y": y, "x": late(y)}, {"mean": "y", "covariates": ["x"]})
+    assert "share of units" in message(result, "history_imbalance")

@@ -221,3 +221,16 @@ def test_few_triggered_units_keep_the_platforms_weights_and_give_a_segment_no_fa
     assert row(result, "population").control_value == pytest.approx(14.5, abs=0.3)
     quiet = row(result, segment={"quiet": "true"})
     assert quiet.effect is None and "triggered" in quiet.unavailable
+
+
+def test_a_triggered_session_counts_whole_in_another_source():
+    users = pd.DataFrame({"user": range(400), "variant": arms(400), "at": START + pd.Timedelta("1s")})
+    searches = users.assign(at=START + pd.Timedelta("301s"), session=1, fired=users["user"] % 2 == 0)
+    orders = pd.concat(searches.assign(at=START + pd.Timedelta(at), amount=5.0) for at in ("241s", "361s"))
+    spec = spec_of(
+        {"sum": {"events": "orders", "sum": "amount"}},
+        events={name: {"table": name, "time": "at", "session": "session"} for name in ("e", "orders")},
+        trigger={"events": "e", "when": "fired", "scope": "session"},
+    )
+    result = undilute.analyze(spec, {"a": users, "e": searches, "orders": orders})
+    assert row(result, "triggered").control_value == 10

@@ -279,13 +279,21 @@ def any_row(engine: Engine, table: Table, condition: str) -> bool:
 
 
 def identifier(engine: Engine, table: Table, column: str, kinds: set[ColumnType]) -> str:
-    """An id that matches ids of these types. One that is too long for a float has already been rounded."""
-    dialect = engine.dialect
-    if table.columns[column] == "float" and any_row(
-        engine, table, f"ABS({logs.cleaned(table, column, dialect)}) > {2**53}"
-    ):
+    """An id that matches ids of these types."""
+    if table.columns[column] == "float" and _are_rounded(engine, table, column):
         raise UndiluteError(
-            f"{table.name} holds {column!r} as floats, which cannot keep ids of 17 digits or more apart. "
+            f"{table.name} holds {column!r} as floats, which have rounded ids this long. "
             "Load the column as text or whole numbers."
         )
-    return logs.identifier(table, column, kinds, dialect)
+    return logs.identifier(table, column, kinds, engine.dialect)
+
+
+def _are_rounded(engine: Engine, table: Table, column: str) -> bool:
+    """Past what a double can tell apart or, if every id fits 32 bits exactly, past what those can."""
+    sql = logs.cleaned(table, column, engine.dialect)
+    if any_row(engine, table, f"ABS({sql}) > {2**53}"):
+        return True
+    if any_row(engine, table, f"{engine.dialect.as_double(f'CAST({sql} AS REAL)')} <> {sql}"):
+        return False
+    long_ids = f"SELECT DISTINCT {sql} FROM {table.sql} AS source WHERE ABS({sql}) > {2**24} LIMIT 30"
+    return len(engine.fetch(long_ids)) == 30

@@ -25,6 +25,7 @@ class Question:
     compares: str
     recipe: Recipe
     meaning: str = ""  # of a failure, for a routine check, which is shown only if it fails
+    among: int = 1  # how many checks share its chance of a false alarm
 
     @property
     def method(self) -> Method:
@@ -36,7 +37,7 @@ def answer(question: Question, summary: Summary, alpha: float) -> list[Check]:
     labels, checks = summary.source.prepared.variants.labels, []
     for arm in range(1, len(labels)) if summary.finite else ():
         [found] = numbers(summary.estimate(arm), Bound(alpha), 0)
-        passed = found["p"] is None or found["p"] >= CHECK_ALPHA
+        passed = found["p"] is None or found["p"] * question.among >= CHECK_ALPHA
         about: dict[str, Any] = {
             "code": question.code,
             "metric": question.metric,
@@ -96,6 +97,13 @@ def routine(setup: Setup, adjusted: Recipe) -> Iterator[Question]:
         yield Question(
             "history_imbalance", setup.name, "this metric before assignment", before, HISTORY_DIFFERS
         )
-    for name, (value, *_) in setup.numeric_covariates.items():
-        recipe = Recipe((value, value.presence or ONE), counted=value.presence or ONE)
-        yield Question("history_imbalance", setup.name, f"the covariate {name!r}", recipe, HISTORY_DIFFERS)
+    for name, columns in setup.covariates.items():
+        for column in columns:
+            pair = column, column.presence or ONE
+            compares = f"the covariate {name!r}"
+            if column.yes_no:
+                compares = (
+                    f"the share of units with {'one value' if column.support else 'any value'} of {name!r}"
+                )
+            recipe = Recipe(pair, counted=pair[1])
+            yield Question("history_imbalance", setup.name, compares, recipe, HISTORY_DIFFERS, len(columns))

@@ -1,17 +1,21 @@
 """What a source's time column means: its type, its resolution and its range."""
 
+import re
 from dataclasses import replace
 
 from undilute.engines.base import Engine
 from undilute.errors import UndiluteError
 from undilute.spec import values
-from undilute.spec.values import SECOND
+from undilute.spec.values import DAY, SECOND
 from undilute.sql.logs import Clock, cleaned
-from undilute.sql.table import Table, flag, nested
+from undilute.sql.table import Table, flag, nested, select, when
 
 # A count since 1970 shows its step by its size: these ranges cover the years 1973 to 2286 and do not overlap.
 _STEPS = {1e8: 1e6, 1e11: 1e3, 1e14: 1.0, 1e17: 1e-3}
-_TICKS = (3_600 * SECOND, 60 * SECOND, SECOND, 1_000)
+# As a count, 2026020314 would be in 2034 and 202602031405 in 1976.
+_YEAR_FIRST = re.compile(r"20\d\d(0[1-9]|1[0-2])([0-2]\d|3[01])([01]\d|2[0-3])([0-5]\d)?")
+_MINUTE, _HOUR = 60 * SECOND, 3_600 * SECOND
+_TICKS = (DAY, _HOUR, 30 * _MINUTE, 15 * _MINUTE, 10 * _MINUTE, 5 * _MINUTE, _MINUTE, SECOND, 1_000)
 # With fewer rows, round times may be chance, or typed by hand.
 _ENOUGH_ROWS = 200
 
@@ -24,11 +28,22 @@ def read(engine: Engine, table: Table, column: str, zone: str) -> Clock:
     if kind in ("integer", "float"):
         clock = replace(clock, microseconds_per_step=_step(engine, table, column))
     # pandas and spreadsheets store a date as its midnight, which must not pass for a time of day.
-    midnight = clock.at_midnight(engine.dialect)
-    if clock.daily or _all_rows(engine, table, midnight):
+    if clock.daily or _all_rows(engine, table, clock.at_midnight(engine.dialect)):
         return replace(clock, daily=True)
-    rows, dated = _sample(engine, table, flag(midnight))
-    return replace(clock, partly_daily=rows >= _ENOUGH_ROWS and dated > rows / 5)
+    return replace(clock, partly_daily=_many_at_midnight(engine, table, clock))
+
+
+def _many_at_midnight(engine: Engine, table: Table, clock: Clock) -> bool:
+    """More than rounding to the hour would explain, as when some of the rows were exported as dates."""
+    # Every zone's midnight is on a quarter of UTC's hour, and asking the zone is slow.
+    midnight = when(
+        f"{clock.start(engine.dialect)} % {15 * _MINUTE} = 0", flag(clock.at_midnight(engine.dialect))
+    )
+    [(rows, round_times, dated)] = engine.fetch(
+        f"SELECT COUNT(*), COUNT(midnight), COALESCE(SUM(midnight), 0) "
+        f"FROM {nested(select({'midnight': midnight}, f'{table.sql} AS source'), 'times')}"
+    )
+    return bool(rows >= _ENOUGH_ROWS and dated > min(rows / 5, max(rows / 100, round_times / 2)))
 
 
 def _all_rows(engine: Engine, table: Table, condition: str) -> bool:
@@ -39,8 +54,9 @@ def _all_rows(engine: Engine, table: Table, condition: str) -> bool:
 def _step(engine: Engine, table: Table, column: str) -> float:
     sql = cleaned(table, column, engine.dialect)
     [(low, high)] = engine.fetch(f"SELECT MIN({sql}), MAX({sql}) FROM {table.sql} AS source")
+    spelled_out = low is not None and all(_YEAR_FIRST.fullmatch(f"{end:.0f}") for end in (low, high))
     for smallest, step in _STEPS.items():
-        if low is None or smallest <= low <= high < 100 * smallest:
+        if low is None or (smallest <= low <= high < 100 * smallest and not spelled_out):
             return step
     raise UndiluteError(
         f"{column!r} holds numbers from {low} to {high}, which are not seconds, milliseconds or microseconds "
@@ -51,19 +67,19 @@ def _step(engine: Engine, table: Table, column: str) -> float:
 def with_resolution(engine: Engine, table: Table, clock: Clock, finest: int = 1) -> Clock:
     """The clock, knowing whether its times are rounded to a step longer than `finest`."""
     start = clock.start(engine.dialect)
+    # Hours may be UTC's or the zone's, which in India are half an hour apart.
+    shift = values.offset(clock.zone) % _HOUR
     for tick in () if clock.daily else (tick for tick in _TICKS if tick > finest):
-        if _all_rows(engine, table, f"{start} % {tick} = 0") and (
-            tick <= SECOND or _sample(engine, table, "1")[0] >= _ENOUGH_ROWS
+        whole = (f"({start} + {origin}) % {tick} = 0" for origin in {0, shift % tick})
+        if any(_all_rows(engine, table, condition) for condition in whole) and (
+            tick <= SECOND or _has_enough_rows(engine, table)
         ):
             return replace(clock, tick=tick)
     return clock
 
 
-def _sample(engine: Engine, table: Table, marker: str) -> tuple[int, int]:
-    """How many of the first rows were read, and how many have the marker."""
-    first = nested(f"SELECT {marker} AS flagged FROM {table.sql} AS source LIMIT 10000", "first_rows")
-    [(rows, flagged)] = engine.fetch(f"SELECT COUNT(*), COALESCE(SUM(flagged), 0) FROM {first}")
-    return rows, flagged
+def _has_enough_rows(engine: Engine, table: Table) -> bool:
+    return len(engine.fetch(f"SELECT 1 FROM {table.sql} AS source LIMIT {_ENOUGH_ROWS}")) == _ENOUGH_ROWS
 
 
 def extreme(engine: Engine, table: Table, clock: Clock, function: str) -> int | None:

@@ -1,6 +1,7 @@
 """What each metric needs from the data before any comparison: its covariates, cap and strata."""
 
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from undilute.analysis import levels
 from undilute.analysis.prepared import Prepared
@@ -33,8 +34,8 @@ class Setup:
     name: str
     spec: Metric
     outcome: Outcome
-    covariates: tuple[Column, ...]  # the user's own
-    numeric_covariates: dict[str, tuple[Column, ...]]
+    covariates: dict[str, tuple[Column, ...]]  # the user's own, by name
+    first_number: tuple[Column, ...]  # of those
     entered: str | None
     capping: Capping | None
     stratified: Stratified | None
@@ -42,14 +43,14 @@ class Setup:
     def known(self, outcome: Outcome) -> tuple[Column, ...]:
         """The covariates from before assignment. The user's come early, to be the last that are dropped."""
         history = recipes.history(outcome, self.entered)
-        return (*history[:1], *self.covariates, *history[1:])
+        return (*history[:1], *chain(*self.covariates.values()), *history[1:])
 
     @property
     def own_history(self) -> tuple[Column, ...]:
         """Without events to take it from, the first numeric covariate stands for the metric's history."""
         if self.outcome.has_history:
             return recipes.own_history(self.outcome)
-        return next(iter(self.numeric_covariates.values()), ())
+        return self.first_number
 
 
 def set_up(prepared: Prepared) -> list[Setup]:
@@ -60,10 +61,8 @@ def set_up(prepared: Prepared) -> list[Setup]:
     setups = []
     for name, metric in prepared.experiment.metrics.items():
         outcome = prepared.outcome(name)
-        covariates = tuple(column for covariate in metric.covariates for column in columns[covariate])
-        numeric = {
-            column: columns[column] for column in metric.covariates if column in prepared.bound.numbers
-        }
+        covariates = {covariate: columns[covariate] for covariate in metric.covariates}
+        numeric = next((columns[one] for one in covariates if one in prepared.bound.numbers), ())
         with located(f"metrics.{name}.strata"):
             stratified = _stratified(prepared, name, metric)
         capping = _capping(prepared, metric, outcome)

@@ -56,7 +56,7 @@ class _Analysis:
         self.summariser = Summariser(prepared)
         options = self.analysis.alpha, self.analysis.sequential, self.analysis.planned_units
         self.look = Look(*options, _before_end(prepared), float(prepared.units.sum()))
-        self.blocked: set[str] = set()
+        self.blocked: set[tuple[str, str]] = set()
         labels = prepared.variants.labels
         self.answer = Answer(name=self.experiment.name, control=labels[0])
         self.answer.units = dict(zip(labels, prepared.units.tolist(), strict=True))
@@ -71,6 +71,7 @@ class _Analysis:
     def run(self) -> Answer:
         answer = self.answer
         answer.findings += audits.sample_ratio(self.prepared) + audits.audit(self.prepared)
+        answer.findings += verdicts.strict_guardrails(self.experiment)
         progress.step("Comparing the arms")
         setups = set_up(self.prepared)
         review = triggers.review(self.summariser, setups)
@@ -114,14 +115,18 @@ class _Analysis:
         return [row for own in rows.values() for row in own]
 
     def _check(self, questions: list[checks.Question], summaries: list[Summary]) -> None:
-        suspects = checks.suspects(summaries)
+        """One finding of each kind is enough for a metric."""
+        suspects, raised = checks.suspects(summaries), set()
         for question, summary in zip(questions, summaries, strict=True):
-            found = checks.answer(question, summary, self.analysis.alpha) if summary in suspects else []
+            if summary not in suspects or (question.code, question.metric) in raised:
+                continue
+            found = checks.answer(question, summary, self.analysis.alpha)
             if finding := checks.failure(found, question.meaning):
+                raised.add((question.code, question.metric))
                 self.answer.checks += found
                 self.answer.findings.append(finding)
-                if question.code == "denominator_moved" and question.metric:
-                    self.blocked.add(question.metric)
+            if question.code == "denominator_moved":
+                self.blocked |= {(one.metric or "", one.variant) for one in found if not one.passed}
 
     def _segments(self, by: tuple[str, ...], setups: list[Setup], methods: dict[str, list[Method]]) -> None:
         grouping, names, findings = segments.group(self.prepared, by)

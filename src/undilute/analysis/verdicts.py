@@ -7,6 +7,8 @@ import numpy as np
 from undilute.analysis.effects import Row
 from undilute.records import Decision, Effect, Finding, Verdict
 from undilute.spec.models import Experiment
+from undilute.stats.inference import Estimate
+from undilute.stats.moments import Array
 from undilute.stats.multiple import benjamini_hochberg, holm
 from undilute.stats.sequential import Bound
 
@@ -52,8 +54,10 @@ def invalidated(variants: list[str], findings: list[Finding]) -> list[Verdict]:
     return [Verdict(variant, "invalid", reason) for variant in variants if codes]
 
 
-def decide(experiment: Experiment, rows: list[Row], blocked: set[str], look: Look) -> list[Verdict]:
-    """`rows` are everyone's headlines. A `blocked` metric's units were chosen by treatment."""
+def decide(
+    experiment: Experiment, rows: list[Row], blocked: set[tuple[str, str]], look: Look
+) -> list[Verdict]:
+    """`rows` are everyone's headlines. `blocked` pairs a metric with a variant that chose its units."""
     primary = [row for row in rows if row.effect.metric == experiment.primary]
     p_values = [row.effect.p_adjusted for row in primary]
     if look.peeking:
@@ -62,14 +66,15 @@ def decide(experiment: Experiment, rows: list[Row], blocked: set[str], look: Loo
     for row, p in zip(primary, p_values, strict=True):
         guardrails = {
             other.effect.metric: None
-            if other.effect.metric in blocked
+            if (other.effect.metric, other.effect.variant) in blocked
             else _guardrail(experiment, other, look)
             for other in rows
             if other.effect.variant == row.effect.variant
             and experiment.metrics[other.effect.metric].guardrail is not None
         }
         sign = experiment.metrics[row.effect.metric].sign
-        verdicts.append(verdict(row.effect, sign, p, look, guardrails, blocked=row.effect.metric in blocked))
+        moved = (row.effect.metric, row.effect.variant) in blocked
+        verdicts.append(verdict(row.effect, sign, p, look, guardrails, blocked=moved))
     return verdicts
 
 
@@ -87,10 +92,37 @@ def _guardrail(experiment: Experiment, row: Row, look: Look) -> bool | None:
     if row.estimate is None or metric.guardrail is None or (anytime and look.planned_units is None):
         return None
     bound = Bound(look.alpha, look.planned_units) if anytime else Bound(2 * look.alpha)
-    clear = (
-        row.estimate.intervals(bound.score(np.array([look.units])))[1][0] - metric.guardrail
-    ) * metric.sign
+    clear = _past_margin(row.estimate, metric.guardrail, bound.score(np.array([look.units]))) * metric.sign
     return True if (clear > 0).all() else False if (clear < 0).all() else None
+
+
+def _past_margin(estimate: Estimate, margin: float, score: Array) -> Array:
+    """Numbers whose signs show which side of the margin the lift may be on."""
+    [effects], [lifts] = estimate.intervals(score)
+    if not np.isnan(lifts).any():
+        return np.asarray(lifts - margin)
+    # The lift is unbounded, so set each end of the effect's interval against each of control's.
+    base, arms = estimate.comparison.base, (estimate.comparison.control, estimate.comparison.variant)
+    noise = score * np.sqrt(np.maximum(estimate.fit.covariance(base, base), 0.0))
+    if np.isnan(estimate.se[0]) and all(arm.value[0] in (0, 1) for arm in arms):
+        # Each arm is all yes or all no, and Wilson's interval says how many exceptions it could hide.
+        noise = score**2 / (min(estimate.counted(0), estimate.counted(estimate.arm)) + score**2)
+        effects = estimate.effect + noise * [-1, 1]
+    return np.asarray(effects[:, None] - margin * np.maximum(base.value + noise * [-1, 1], 0.0))
+
+
+def strict_guardrails(experiment: Experiment) -> list[Finding]:
+    return [
+        Finding(
+            "guardrail_needs_a_gain",
+            "warning",
+            name,
+            f"A guardrail of {metric.guardrail:+.2%} fails unless this metric improves, since "
+            f'{metric.better} is better. To allow a loss that large, write "{-100 * metric.guardrail:+g}%".',
+        )
+        for name, metric in experiment.metrics.items()
+        if metric.guardrail and metric.sign * metric.guardrail > 0
+    ]
 
 
 def verdict(

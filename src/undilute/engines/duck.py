@@ -14,7 +14,7 @@ from typing import Any
 
 import duckdb
 
-from undilute.engines import files, text
+from undilute.engines import files, frames, text
 from undilute.engines.base import Engine, Row, Setup
 from undilute.errors import UndiluteError, suggestion
 from undilute.spec.models import Source
@@ -149,7 +149,7 @@ class DuckDB(Engine):
     def _from_query(self, query: str) -> str:
         """Run once and kept, so that a query which samples gives every stage the same rows."""
         query = one_statement(query, self.dialect)
-        frames = [
+        named = [
             f"{self.dialect.quote(name)} AS (SELECT * FROM {self._register(name, frame)})"
             for name, frame in self.setup.tables.items()
             if name.casefold() in query.casefold()
@@ -158,7 +158,7 @@ class DuckDB(Engine):
         if not search_path:
             self._afterwards(self.connection.execute, "RESET file_search_path")
             self._run(f"SET file_search_path = {self.dialect.literal(str(self.setup.folder.resolve()))}")
-        head = f"WITH {', '.join(frames)} " if frames else ""
+        head = f"WITH {', '.join(named)} " if named else ""
         return self._temporary(f"{head}SELECT * FROM {nested(query, 'query')}")
 
     def _register(self, name: str, frame: Any) -> str:
@@ -166,7 +166,7 @@ class DuckDB(Engine):
             raise UndiluteError(f"tables[{name!r}] must be a frame. Name a file in the spec's `table`.")
         view = self._fresh_name()
         try:
-            self.connection.register(view, self._scannable(frame))
+            self.connection.register(view, frames.scannable(frame))
         except (duckdb.Error, TypeError, ValueError) as error:
             raise UndiluteError(
                 f"tables[{name!r}] is not a frame that DuckDB can read: {_message(error)}"
@@ -174,19 +174,6 @@ class DuckDB(Engine):
         self._afterwards(self.connection.unregister, view)
         # A stream can be read only once.
         return self._temporary(f"SELECT * FROM {view}") if hasattr(frame, "read_next_batch") else view
-
-    def _scannable(self, frame: Any) -> Any:
-        if isinstance(frame, list):  # such as what `Interleaving.records` gives
-            import pyarrow
-
-            return pyarrow.Table.from_pylist(frame)
-        if isinstance(frame, duckdb.DuckDBPyRelation):  # it may belong to another connection
-            return frame.to_arrow_table()
-        if type(frame).__name__ == "LazyFrame":
-            return frame.collect()
-        if any(getattr(getattr(frame, "index", None), "names", [])):  # pandas keeps ids there after a groupby
-            return frame.reset_index(drop=any(level in frame.columns for level in frame.index.names))
-        return frame
 
     def _catalogued(self, name: str) -> str:
         for quoted in (self.dialect.qualified(name), self.dialect.quote(name)):

@@ -74,6 +74,13 @@ def find(name: str, folder: Path) -> list[str]:
     return sorted(str(file) for file in found if file.is_file())
 
 
+def named_in(query: str, folder: Path) -> list[str]:
+    """The files that a query may read. DuckDB looks in the working folder too."""
+    words = re.findall(r"""'([^']*)'|"([^"]*)"|(\w+(?:\.\w+)+)""", query)
+    names = {name for word in words if re.search(r"\w|^\*", name := "".join(word))}  # '/' is not meant as one
+    return [path for name in names for root in {folder, Path()} for path in find(name, root)]
+
+
 def beside(name: str, folder: Path) -> list[str]:
     """Data files in the folder where this one was looked for."""
     parent = Path(name).parent

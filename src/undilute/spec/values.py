@@ -78,5 +78,10 @@ def local(microseconds: int, zone: str) -> datetime:
     return (_EPOCH + timedelta(microseconds=within_calendar)).astimezone(ZoneInfo(zone))
 
 
+def offset(zone: str) -> int:
+    """How far the zone's clocks are ahead of UTC, give or take summer time."""
+    return instant(date(2026, 1, 1), "UTC") - instant(date(2026, 1, 1), zone)
+
+
 def end_of_day(microseconds: int, zone: str) -> int:
     return instant(local(microseconds, zone).date() + timedelta(days=1), zone)

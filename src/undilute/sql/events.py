@@ -173,7 +173,9 @@ class Events:
             later = ""
             if self._untriggered_session:
                 later = f" WHEN {self._untriggered_session} THEN {int(Part.LATER)}"
-                source += "" if self.fires else self._join_fired_sessions(firing)
+                if not self.fires:  # a triggered session counts whole, though its rows here come earlier
+                    source += self._join_fired_sessions(firing)
+                    before = f"({before}) AND __hit IS NULL"
             part = (
                 f"CASE WHEN __phase > 0 THEN __phase WHEN {before} THEN {int(Part.BEFORE)}{later} ELSE 0 END"
             )

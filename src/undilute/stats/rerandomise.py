@@ -27,6 +27,7 @@ class Sample:
     """The three residuals of `residuals.py`, for one comparison."""
 
     largest: Array  # unit × variable
+    treated_units: int | None  # of the largest, if those are all the units and the draws should keep it
     treated_total: Array
     squares: Array  # arm × variable × variable
     treated_part: Array  # each variable's mean over both arms
@@ -49,6 +50,12 @@ def _assignments(share: float, units: int) -> tuple[Array, Array]:
     return treated.astype(float), noise
 
 
+@lru_cache(maxsize=4)
+def _permutations(treated: int, units: int) -> Array:
+    """Draws with the arms' own sizes. A few tied values fall on a lattice, which other sizes would blur."""
+    return np.random.default_rng(0).permuted(np.tile(np.arange(units) < treated, (DRAWS, 1)), axis=1).T * 1.0
+
+
 class TailTest:
     def __init__(self, sample: Sample, share: float) -> None:
         self.sample, self.share = sample, share
@@ -65,6 +72,8 @@ class TailTest:
         share, largest = self.share, self.sample.largest[:, :variables]
         products = np.hstack([largest[:, :1] * largest, largest[:, 1:] ** 2])
         treated, noise = _assignments(share, -(-(len(largest) or 1) // 512) * 512)
+        if self.sample.treated_units is not None:
+            treated = _permutations(self.sample.treated_units, len(largest))
         sums = np.hstack([largest, products]).T @ treated[: len(largest)]
         tops = sums[:variables] - share * largest.sum(0)[:, None]
         return tops, (1 - 2 * share) * sums[variables:] + share**2 * products.sum(0)[:, None], noise
@@ -99,8 +108,10 @@ class TailTest:
         if amount:
             top -= amount * tops[variable]
             bottom += amount * (amount * bottoms[variable + 2] - 2 * bottoms[variable])
-        # The numerator's variance is known, so the draws' own error in it can be taken out.
-        top *= math.sqrt(max(rest, (control + treated) * share * (1 - share)) * DRAWS / (top @ top))
+        if (
+            self.sample.treated_units is None
+        ):  # the numerator's variance is known, so take out the draws' error
+            top *= math.sqrt(max(rest, (control + treated) * share * (1 - share)) * DRAWS / (top @ top))
         top /= np.sqrt(np.maximum(bottom, rest, out=bottom), out=bottom)
         top.sort()
         return _normal_score(observed, top[_RANKS])

@@ -146,8 +146,14 @@ class Residuals:
         rounded = np.round(size / math.sqrt(spread), 9)
         largest = np.lexsort((treated, residuals[:, METRIC] > 0, -rounded))[: units_needed(self.share)]
         units, own = self.units[item, self.scale[item] != 0].sum(), residuals[largest, METRIC]
+        coarse = self._too_coarse(own, spread, values[largest])
+        if coarse and (own**2).sum() > (1 - 1e-9) * spread:  # every unit that matters is at hand
+            moved = np.abs(residuals[largest, :MULTIPLIED])
+            largest = largest[(moved > 1e-9 * moved.max(0)).any(1)]
+            return self._test(item, residuals[largest], int(treated[largest].sum()))
         if not (
-            self._too_skewed(item, own, treated[largest], units)
+            coarse
+            or self._too_skewed(item, own, treated[largest], units)
             or self._too_concentrated(own, spread, units)
             or self._too_concentrated(values[largest], self.touched_squares[item].sum(), units)
         ):
@@ -159,8 +165,12 @@ class Residuals:
             * _imbalance(self.share)[0]
         )
         largest = largest[: USUAL_UNITS * (1 + (np.abs(further) > SKEWNESS_LIMIT / 4).sum())]
+        return self._test(item, residuals[largest])
+
+    def _test(self, item: int, largest: Array, treated_units: int | None = None) -> TailTest:
         sample = Sample(
-            largest=residuals[largest],
+            largest=largest,
+            treated_units=treated_units,
             treated_total=self.totals[item, 1],
             squares=self.squares[item],
             treated_part=self.means[item],
@@ -178,6 +188,17 @@ class Residuals:
         )
         matters = skewness * _imbalance(share)[0] > SKEWNESS_LIMIT or observed > OBSERVED_SKEWNESS_LIMIT
         return bool(matters and skewness > 3 * math.sqrt(6) / units)
+
+    def _too_coarse(self, largest: Array, spread: float, values: Array) -> bool:
+        """Tied values are not normal ones, so chance is no excuse: a small arm may hold a single value."""
+        informative = values[np.abs(largest) > 1e-9 * math.sqrt(spread)]
+        if 2 * len(np.unique(informative)) > len(informative):
+            return False
+        skew, concentration = _imbalance(self.share)
+        return bool(
+            abs((largest**3).sum()) / spread**1.5 * skew > SKEWNESS_LIMIT
+            or (largest**4).sum() / spread**2 * (concentration - 1) > CONCENTRATION_LIMIT
+        )
 
     def _too_concentrated(self, largest: Array, spread: float, units: float) -> bool:
         excess = (largest**4).sum() / spread**2 - 3 / units if spread > 0 else 0.0
