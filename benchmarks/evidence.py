@@ -361,8 +361,10 @@ def interleaving(runs):
     truth = np.subtract(*(np.subtract(*outcomes.on_list(lists, 10)) for lists in (new, old))).mean()
     for design in ("cbi", "epi", "agree"):
         pool = evaluations._pool(new, old, outcomes, design, 20, 0)
-        drawn = rng.integers(len(pool["guess"]), size=(runs, 500))
-        found = (evaluations.robust(pool["ips"][0][drawn], pool["guess"][drawn] * used) for used in (0, 1))
+        drawn = rng.integers(len(pool["guess"][0]), size=(runs, 500))
+        found = (
+            evaluations.robust(pool["ips"][0][drawn], *pool["guess"][:, drawn] * used) for used in (0, 1)
+        )
         margins = ((np.abs(one.mean(1) - truth), 1.9647 * one.std(1, ddof=1) / 500**0.5) for one in found)
         row(
             design,

@@ -134,3 +134,24 @@ def test_calibrate_plan_and_compare_are_twins_of_their_functions(table):
     }
     for arguments, result in twins.items():
         assert run(*arguments).stdout.split() == str(result).split()
+
+
+@pytest.mark.parametrize("source", ["read_csv('*')", '"a.csv"', "a.csv", "read_csv('a.*')"])
+def test_an_output_never_replaces_what_a_query_reads(table, source):
+    before, spec = table.read_bytes(), {"query": f"SELECT * FROM {source}", "variant": "variant"}
+    result = undilute.analyze({"assignments": spec, "metrics": {"rows": {"count": "*"}}})
+    with pytest.raises(undilute.UndiluteError, match="is an input"):
+        result.to_csv("a.csv")
+    assert table.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    "names", [("orders.2026-01.csv", "orders.2026-02.csv"), ("jan/orders.csv", "feb/orders.csv")]
+)
+def test_init_reads_the_parts_of_a_log_as_one(tmp_path, names):
+    (tmp_path / "a.csv").write_text("user_country,user_id,age_group,group\nde,1,x,control\njp,2,y,new\n")
+    for name in names:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text("user_id,amount\n1,5\n1,6\n2,7\n")
+    run("init", *(tmp_path / name for name in ("a.csv", *names)), "-o", tmp_path / "e.toml")
+    assert row(undilute.analyze(tmp_path / "e.toml"), metric="amount").control_value == 22

@@ -34,7 +34,15 @@ def test_every_method_against_rows_in_pandas(served):
     ips, guess = (
         (rows[name] * weight * side).groupby(rows["unit"]).sum().to_numpy() for name in ("y", "prediction")
     )
-    beta = np.array([np.delete(ips * guess, i).sum() / np.delete(guess**2, i).sum() for i in range(len(ips))])
+    unshared = ~rows.duplicated(["unit", "item"], keep=False)
+    spread = (rows["prediction"] / 6) ** 2 / rows["propensity"] / (1 - rows["propensity"]) * unshared
+    spread = spread.groupby(rows["unit"]).sum().to_numpy()
+    beta = np.array(
+        [
+            np.delete(ips * guess, i).sum() / (np.delete(guess**2, i).sum() + spread[i])
+            for i in range(len(ips))
+        ]
+    )
     means = rows.groupby(["unit", "ranker", "shown"])["y"].mean().unstack()
     own = (means[True] - means[False]).unstack()
     for method, scores in {
@@ -47,7 +55,9 @@ def test_every_method_against_rows_in_pandas(served):
             [found.effect, found.se, found.p, *found.ci],
             [scores.mean(), stats.sem(scores), test.pvalue, *test.confidence_interval()],
         )
-    assert robust(ips[None], guess[None]).mean() == pytest.approx(row(result, "doubly_robust").effect)
+    assert robust(ips[None], guess[None], spread[None]).mean() == pytest.approx(
+        row(result, "doubly_robust").effect
+    )
     assert result.rankers[1].effect == pytest.approx((rows["y"] * weight)[side > 0].sum() / 1_500)
     assert row(result, "doubly_robust").headline and row(result, "doubly_robust").variance_reduction > 0.05
     assert abs(row(result, "ips").effect - truth) < 3 * row(result, "ips").se
@@ -168,7 +178,9 @@ def test_identical_lists_score_zero_and_certain_items_are_left_out(served):
 def test_outcomes_from_before_the_request_do_not_count(served):
     log, outcomes, _ = served
     earlier = outcomes.assign(time=outcomes["time"] - 30 * DAY, item=outcomes["item"] + 1)
-    assert_same_effects(compare(log, pd.concat([outcomes, earlier])), compare(log, outcomes))
+    result = compare(log, pd.concat([outcomes, earlier]))
+    assert_same_effects(result, compare(log, outcomes))
+    assert codes(result) == {"early_outcomes"}
 
 
 def test_files_frames_order_repeats_and_id_types_change_nothing(served, tmp_path):
@@ -226,3 +238,56 @@ def test_shown_rates_that_contradict_the_propensities_are_invalid(served):
 def test_a_log_that_cannot_be_used(served, change, said):
     with pytest.raises(UndiluteError, match=said):
         compare(change(served[0]), served[1])
+
+
+def test_one_wild_prediction_does_not_hurt(served):
+    log, outcomes, _ = served
+    wild = log["prediction"].mask((log["unit"] == 6) & (log["item"] == 0), 3_000)
+    result = compare(log.assign(prediction=wild), outcomes, prediction="prediction")
+    assert row(result, "doubly_robust").variance_reduction > -0.02
+
+
+@pytest.mark.parametrize("names", [("1.0", "1.1"), ("1.9", "2.0"), ("İyi", "new")])
+def test_team_draft_credits_rankers_whatever_their_names(names):
+    plain, named = (interleaved(200, "team_draft", rankers)[:2] for rankers in (("old", "new"), names))
+    expected = row(compare(*plain), "preference").effect
+    assert row(compare(*named, control=names[0]), "preference").effect == expected
+
+
+def pages(seed, request=True):
+    """A hundred units that each see thirty pages, with one seed for them all."""
+    return [
+        record
+        for unit in range(100)
+        for page in range(100, 400, 10)
+        for record in interleave(
+            {"old": range(page, page + 3), "new": range(page + 3, page + 6)}, "epi", f"{seed}:{unit}"
+        ).records(unit, page if request else None)
+    ]
+
+
+def test_requests_that_share_a_seed_raise_no_alarm_and_those_that_share_an_id_do():
+    outcomes = [{"unit": unit, "item": 100 + unit % 6, "bought": 1} for unit in range(100)]
+    assert not any(compare(pages(seed), outcomes).findings for seed in range(6))
+    assert "merged_requests" in codes(compare(pages(0, request=False), outcomes), "invalid")
+
+
+def test_a_rare_staple_that_happens_to_be_shown_is_no_loss():
+    """Each of its 8 buyers had a 76% chance to see it, so all of them do one time in nine."""
+    lists = {"old": range(10), "new": [*range(9), 11]}
+    mixed = [interleave(lists, seed=unit) for unit in range(300)]
+    log = [record for unit, one in enumerate(mixed) for record in one.records(unit)]
+    outcomes = [{"unit": unit, "item": 9, "bought": 1} for unit, one in enumerate(mixed) if 9 in one.items][
+        :8
+    ]
+    found = row(compare(log, outcomes), "ips")
+    assert found.effect / found.se < -2.8
+    assert found.p > 0.05 and found.ci[1] > 0 and found.tail_aware
+
+
+def test_a_log_with_points_and_outcomes_with_commas(served, tmp_path):
+    log, outcomes, _ = served
+    log.to_csv(tmp_path / "log.csv")
+    outcomes.assign(bought=1.125).to_csv(tmp_path / "outcomes.csv", sep=";", decimal=",")
+    found = compare(tmp_path / "log.csv", tmp_path / "outcomes.csv", decimal=",")
+    assert_same_effects(found, compare(log, outcomes.assign(bought=1.125)))

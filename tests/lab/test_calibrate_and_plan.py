@@ -96,3 +96,48 @@ def test_days_come_from_replaying_history_before_any_assignment_exists():
     assert "beyond the 40 days" in undilute.plan(spec, {"e": log}, 0.002).plan[0].unavailable
     in_ten_days = undilute.plan(spec, {"e": log}, days=10).plan[0].detectable_lift
     assert in_ten_days == pytest.approx(np.sqrt(NEEDED * 4 * replay[9].var() / len(replay[9])) / 10, rel=0.07)
+
+
+RARE = {"t": {"y": np.arange(N) % 200 == 0}}, {"assignments": {"table": "t"}, "metrics": {"y": {"any": "y"}}}
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_few_flips_still_give_the_lift_that_was_asked_for(seed):
+    [found, _] = undilute.calibrate(RARE[1], RARE[0], 500, lift=0.3, seed=seed).calibration
+    power = stats.norm.cdf(0.0015 / np.sqrt((0.005 + 0.0065) / (N / 2)) - 1.96)
+    assert (found.lift, found.power) == (pytest.approx(0.3, rel=0.04), pytest.approx(power, abs=0.07))
+
+
+@pytest.mark.parametrize("lift", [0.002, 0.03])
+def test_a_plan_for_a_lift_of_a_few_flips(lift):
+    needed = NEEDED * 4 * 0.995 / 0.005 / lift**2
+    assert undilute.plan(RARE[1], RARE[0], lift).plan[0].units == pytest.approx(needed, rel=0.15)
+
+
+def test_a_plan_from_a_past_experiment_keeps_its_size_and_arms():
+    v = np.resize(["control", "b", "c"], N)
+    [found, _] = undilute.plan(SPEC, {"t": TABLE | {"v": v, "y": TABLE["y"] + (v == "b")}}).plan
+    score = stats.norm.isf(0.025 / 2) + stats.norm.isf(0.2)
+    assert found.detectable_lift == pytest.approx(score * np.sqrt(4 * 6 / N) / 50, rel=0.06)
+
+
+LOGGED = {
+    "events": {"e": {"table": "e", "unit": "user", "time": "at"}},
+    "metrics": {"y": {"events": "e", "mean": "y"}},
+}
+
+
+def test_a_stray_row_does_not_move_the_replay():
+    log = visits()
+    clean, stray = (
+        undilute.plan(LOGGED, {"e": rows}, 0.02)
+        for rows in (log, pd.concat([log, log[:1].assign(at=START + pd.Timedelta(days=54))]))
+    )
+    assert stray.plan[0].days == clean.plan[0].days
+    assert codes(stray) == {"stray_times"}
+
+
+def test_a_quiet_first_day_is_not_enough():
+    log = visits()
+    log.loc[log["at"] < START - pd.Timedelta(days=39), "y"] = 10 + log["y"] / 1_000
+    assert undilute.plan(LOGGED, {"e": log}, 0.002).plan[0].days is None

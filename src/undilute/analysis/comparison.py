@@ -3,6 +3,7 @@
 Units are the independent observations.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,10 +23,10 @@ from undilute.sql.outcome import Column
 from undilute.sql.recipes import Recipe
 from undilute.sql.summaries import Layout
 from undilute.sql.table import flag, number, when
-from undilute.stats.distributions import normal_bound, two_sided_p
+from undilute.stats.distributions import normal_bound, skewed, two_sided_p, unskewed
 from undilute.stats.estimator import Design, Fit
 from undilute.stats.inference import Welch
-from undilute.stats.moments import BASE_DENOMINATOR, BASE_NUMERATOR, DENOMINATOR, NUMERATOR
+from undilute.stats.moments import BASE_DENOMINATOR, BASE_NUMERATOR, DENOMINATOR, NUMERATOR, Array
 
 _CAUSAL = "difference in the outcome that recommending causes, per unit and item served"
 ESTIMANDS = {
@@ -34,6 +35,7 @@ ESTIMANDS = {
     "doubly_robust": _CAUSAL,
     "preference": "share of units that prefer this ranker's items minus control's; not a causal effect",
 }
+_SKEWNESS_LIMIT = 0.1  # moves a 2.5% tail to 3.3%
 _NO_OWN_EFFECT = "Items that are always shown have no control, so the design gives the difference only."
 
 
@@ -59,7 +61,11 @@ def compare(engine: Engine, log: Source, outcomes: Source, question: Question) -
     headline = "preference" if scored.plan.drafted else "doubly_robust" if question.prediction else "ips"
     answer = Answer(kind="comparison", control=scored.rankers[0], findings=scored.findings)
     for (method, arm), found in asked.items():
-        fields = {"unavailable": found} if isinstance(found, str) else _numbers(fits[found], question.alpha)
+        if isinstance(found, str):
+            fields: dict[str, Any] = {"unavailable": found}
+        else:
+            skewness = _skewness(engine, arm) if ESTIMANDS[method] == _CAUSAL else 0.0
+            fields = _numbers(fits[found], question.alpha, skewness)
         about: dict[str, Any] = {"metric": question.outcome, "variant": scored.rankers[arm], "method": method}
         answer.effects.append(
             Effect(**about, headline=method == headline, estimand=ESTIMANDS[method], **fields)
@@ -124,7 +130,7 @@ def _robust(engine: Engine, column: str) -> str:
     [sums] = engine.fetch(f"SELECT SUM({ips} * {guess}), SUM({guess} * {guess}) FROM {SCORES}")
     if finite(sums[0] + sums[1]) is None:  # a prediction that is infinite is no use, and must not hurt
         return ips
-    return interleaved.doubly_robust(ips, guess, number(sums[0]), number(sums[1]))
+    return interleaved.doubly_robust(ips, guess, column.format("spread"), number(sums[0]), number(sums[1]))
 
 
 def _own_recipes(arm: int, *, drafted: bool) -> list[Recipe]:
@@ -143,8 +149,26 @@ def _fits(engine: Engine, recipes: list[Recipe]) -> dict[Recipe, Fit]:
     }
 
 
-def _numbers(fit: Fit, alpha: float) -> dict[str, Any]:
-    units, bound = int(fit.evidence.sum()), np.array([normal_bound(alpha)])
+def _skewness(engine: Engine, arm: int) -> float:
+    """The estimate's, over draws, if showing changed nothing. 0 where it is too small to matter."""
+    [(square, cube)] = engine.fetch(f"SELECT SUM(null_square{arm}), SUM(null_cube{arm}) FROM {SCORES}")
+    skewness = cube / square / math.sqrt(square) if square else 0.0
+    return max(min(skewness, 3.0), -3.0) if abs(skewness) > _SKEWNESS_LIMIT else 0.0
+
+
+def _test(test: Welch, alpha: float, skewness: float) -> tuple[float, Array]:
+    """The p-value, and the margins below and above. An effect must show with the skew and without."""
+    score, bound = float(test.welch_score()[0]), normal_bound(alpha)
+    scores, bounds = [score], np.full(2, bound)
+    if skewness:
+        scores.append(unskewed(score, skewness))
+        bounds = np.maximum(bounds, [skewed(bound, skewness), -skewed(-bound, skewness)])
+    nearest = float(np.median([0.0, min(scores), max(scores)]))
+    return two_sided_p(nearest), np.array([test.margin(np.array([one])) for one in bounds])
+
+
+def _numbers(fit: Fit, alpha: float, skewness: float = 0.0) -> dict[str, Any]:
+    units = int(fit.evidence.sum())
     test = Welch(fit, fit.ratio(NUMERATOR, 0))
     found: dict[str, Any] = {"control_units": units, "variant_units": units, "effect": finite(test.effect[0])}
     if found["effect"] is None:
@@ -153,11 +177,9 @@ def _numbers(fit: Fit, alpha: float) -> dict[str, Any]:
         return found | {
             "unavailable": "The scores do not vary, as when the lists are identical, so there is no test."
         }
-    found |= {
-        "se": float(test.se[0]),
-        "ci": interval(test.welch_interval(test.margin(bound))[0]),
-        "p": two_sided_p(test.welch_score()[0]),
-    }
+    p, margins = _test(test, alpha, skewness)
+    ends = np.diagonal([test.welch_interval(margin)[0] for margin in margins])
+    found |= {"se": float(test.se[0]), "ci": interval(ends), "p": p, "tail_aware": bool(skewness)}
     totals = fit.moments.total[0, 0, 0]
     if totals[BASE_DENOMINATOR] < totals[DENOMINATOR]:
         return found | {"unavailable": f"{_NO_OWN_EFFECT} There is no lift."}
@@ -166,7 +188,7 @@ def _numbers(fit: Fit, alpha: float) -> dict[str, Any]:
         "control_value": float(control.value[0]),
         "variant_value": float(control.value[0] + test.effect[0]),
     }
-    found["lift_ci"] = interval(test.fieller(abs(control), test.margin(bound))[0])
+    found["lift_ci"] = interval(np.diagonal([test.fieller(abs(control), margin)[0] for margin in margins]))
     found["lift"] = found["effect"] / abs(found["control_value"]) if found["lift_ci"] else None
     return found | {
         "unavailable": None if found["lift_ci"] else "Control's own effect may be 0, so there is no lift."

@@ -10,7 +10,7 @@ from undilute.analysis.checks import spelled_p
 from undilute.engines.base import Engine
 from undilute.errors import UndiluteError, listing
 from undilute.interleaving.serving import LOG_FORMAT
-from undilute.records import CHECK_ALPHA, Finding
+from undilute.records import CHECK_ALPHA, Finding, Severity
 from undilute.spec.load import located
 from undilute.spec.models import Assignments, Source
 from undilute.spec.values import label_key
@@ -18,11 +18,11 @@ from undilute.sql import assigned
 from undilute.sql.assigned import Period
 from undilute.sql.interleaved import CREDITED, ITEMS, LOGGED, OUTCOMES, REQUESTS, SCORES, InterleavedPlan
 from undilute.sql.logs import Log, cleaned
-from undilute.sql.table import NUMERIC, Stage, Table, flag, select
+from undilute.sql.table import NUMERIC, Stage, Table, flag, group_by, nested, select
 from undilute.stats.distributions import two_sided_p
 
 _LOG_COLUMNS = dict.fromkeys(("unit", "item", "ranker", "request", "method", "team"), "labels")
-_LOG_COLUMNS |= {"shown": "numbers", "propensity": "numbers", "format": "numbers", "time": "times"}
+_LOG_COLUMNS |= dict.fromkeys(("shown", "propensity", "format", "rank"), "numbers") | {"time": "times"}
 # Past this share of items or outcomes, redraws could move the result.
 _MANY_REDRAWN = 0.01
 
@@ -126,8 +126,7 @@ def _define_log(
     engine: Engine, table: Table, outcomes: Table, control: str | None, prediction: str | None
 ) -> variants.Variants:
     dialect = engine.dialect
-    labels = {name: dialect.quote(column) for name in ("team",) if (column := table.lookup(name))}
-    time = table.lookup("time")
+    time, team = table.lookup("time"), table.lookup("team")
     columns = {
         "__unit": _id(engine, table, outcomes, "unit"),
         "__item": _id(engine, table, outcomes, "item"),
@@ -139,9 +138,8 @@ def _define_log(
         "__start": clocks.read(engine, table, time, engine.setup.zone).start(dialect)
         if time
         else "CAST(NULL AS BIGINT)",
-        "__picker": dialect.as_text(labels["team"], table.columns[table.find("team")])
-        if "team" in labels
-        else "''",
+        "__rank": _number(engine, table, "rank") if table.lookup("rank") else "CAST(NULL AS INTEGER)",
+        "__picker": dialect.as_text(cleaned(table, team, dialect), table.columns[team]) if team else "''",
     }
     log = Log("log", "_log", table, unit=columns["__unit"])
     engine.define(Stage(log.rows, select(columns, f"{table.sql} AS source")))
@@ -153,15 +151,23 @@ def _define_log(
         raise UndiluteError(str(error).partition(": ")[2].replace("variant", "ranker")) from None
     limits.at_most(limits.RANKERS, len(rankers.labels), "rankers")
     bits = " ".join(f"WHEN {arm} THEN {1 << arm}" for arm in range(len(rankers.labels)))
-    teams = " ".join(
-        f"WHEN {dialect.literal(label_key(name))} THEN {arm}" for arm, name in enumerate(rankers.labels)
-    )
     extra = {"*": "*", "__bit": f"CASE {assigned.arm(rankers.spellings, dialect)} {bits} END"}
-    extra["__team"] = f"CASE LOWER(__picker) {teams} END" if "team" in labels else "0"
+    extra["__team"] = _team(engine, log.rows, rankers.labels) if team else "0"
     engine.define(
         Stage(LOGGED, select(extra, log.rows, f"WHERE __unit IS NOT NULL AND {extra['__bit']} IS NOT NULL"))
     )
     return rankers
+
+
+def _team(engine: Engine, rows: str, rankers: list[str]) -> str:
+    """The number of the ranker that picked the item, however the column spells its name."""
+    arms = {label_key(name): arm for arm, name in enumerate(rankers)}
+    found = engine.fetch(f"SELECT DISTINCT __picker FROM {rows} WHERE __picker IS NOT NULL LIMIT 1000")
+    teams = {name: arms.get(label_key(name)) for (name,) in found}
+    cases = " ".join(
+        f"WHEN {engine.dialect.literal(name)} THEN {arm}" for name, arm in teams.items() if arm is not None
+    )
+    return f"CASE __picker {cases} END" if cases else "CAST(NULL AS INTEGER)"
 
 
 def _request(engine: Engine, table: Table) -> str:
@@ -195,8 +201,8 @@ def _score(engine: Engine, plan: InterleavedPlan) -> list[Finding]:
     engine.define(plan.requests())
     off = flag("ABS(__served - __expected) > 0.02 + 0.005 * __served")
     blind = flag(" + ".join(f"__blind{ranker}" for ranker in range(1, plan.rankers)) + " > 0")
-    [(requests, units, contradicting, blinded)] = engine.fetch(
-        f"SELECT COUNT(*), COUNT(DISTINCT __whose), SUM({off}), SUM({blind}) FROM {REQUESTS}"
+    [(requests, units, contradicting, blinded, merged)] = engine.fetch(
+        f"SELECT COUNT(*), COUNT(DISTINCT __whose), SUM({off}), SUM({blind}), SUM(__merged) FROM {REQUESTS}"
     )
     for stage in (plan.credited(repeated=requests > units), plan.gains(), plan.scores()):
         engine.define(stage)
@@ -207,14 +213,13 @@ def _score(engine: Engine, plan: InterleavedPlan) -> list[Finding]:
             "propensities. "
             "Rows were lost, or items were filtered after the draw; filter before it."
         )
-        findings.append(
-            Finding(
-                "propensity_mismatch",
-                "invalid" if contradicting > 0.01 * requests else "warning",
-                None,
-                message,
-            )
+        findings.append(Finding("propensity_mismatch", _severity(contradicting, requests), None, message))
+    if merged:
+        message = (
+            f"{merged:,} of {requests:,} requests hold more items than ranks, so several share one id. That "
+            "shrinks the effect. Give each of a unit's requests its own `request` in `records()`."
         )
+        findings.append(Finding("merged_requests", _severity(merged, requests), None, message))
     if blinded and not plan.drafted:
         message = (
             f"{blinded:,} of {requests:,} requests hold an unshared item that was certain to be shown or "
@@ -225,11 +230,24 @@ def _score(engine: Engine, plan: InterleavedPlan) -> list[Finding]:
     return findings
 
 
-def _shown_rates(engine: Engine) -> list[Finding]:
-    """Among items with the same rankers and about the same propensity, is that share shown?"""
+def _severity(affected: int, requests: int) -> Severity:
+    return "invalid" if affected > 0.01 * requests else "warning"
+
+
+def _rates(engine: Engine, *, by_unit: bool) -> tuple[float, list[float]]:
+    """The p-value of the kind of item whose shown rate is most off, and its items, shown and expected."""
+    kind = {"__rankers": "__rankers", "__tenth": "CEIL(__p * 10)"}
+    sums = {
+        "listed": "COUNT(*)",
+        "shown": "SUM(__shown)",
+        "expected": "SUM(__p)",
+        "noise": "SUM(__p * (1 - __p))",
+    }
+    grouped = select(kind | sums, CREDITED, group_by([*kind.values(), *["__unit"] * by_unit]))
+    squares = "SUM((shown - expected) * (shown - expected))" if by_unit else "0"
     cells = engine.fetch(
-        f"SELECT COUNT(*), SUM(__shown), SUM(__p), SUM(__p * (1 - __p)) FROM {CREDITED} GROUP BY "
-        "__rankers, CEIL(__p * 10)"
+        f"SELECT SUM(listed), SUM(shown), SUM(expected), GREATEST(SUM(noise), {squares}) "
+        f"FROM {nested(grouped, 'kinds')} GROUP BY __rankers, __tenth"
     )
     rates = [[float(value) for value in cell] for cell in cells]
     # Bernstein's allowance for the skew of small counts keeps a rare draw from raising the alarm.
@@ -237,10 +255,16 @@ def _shown_rates(engine: Engine) -> list[Finding]:
         abs(shown - expected) / math.sqrt(variance + abs(shown - expected) / 3 + 0.1)
         for _, shown, expected, variance in rates
     ]
-    p = two_sided_p(max(scores)) * len(scores)
-    if p >= CHECK_ALPHA:
-        return []
-    items, shown, expected, _ = rates[scores.index(max(scores))]
+    return two_sided_p(max(scores)) * len(scores), rates[scores.index(max(scores))][:3]
+
+
+def _shown_rates(engine: Engine) -> list[Finding]:
+    """Among items with the same rankers and about the same propensity, is that share shown?"""
+    # A unit's requests share a seed and so are not independent, which is worth a query only on an alarm.
+    for by_unit in (False, True):
+        p, (items, shown, expected) = _rates(engine, by_unit=by_unit)
+        if p >= CHECK_ALPHA:
+            return []
     message = (
         f"Of {items:,.0f} items with a propensity of {expected / items:.1%}, "
         f"{shown / items:.1%} were shown ({spelled_p(p)}). "
@@ -251,9 +275,9 @@ def _shown_rates(engine: Engine) -> list[Finding]:
 
 def _outcome_findings(engine: Engine, plan: InterleavedPlan) -> list[Finding]:
     sums = ", ".join(
-        f"SUM({name})" for name in ("items", "matched", "redrawn", "harmed", "gained", "harmed_gain")
+        f"SUM({name})" for name in ("items", "matched", "early", "redrawn", "harmed", "gained", "harmed_gain")
     )
-    items, matched, redrawn, harmed, gained, harmed_gain = map(
+    items, matched, early, redrawn, harmed, gained, harmed_gain = map(
         float, engine.fetch(f"SELECT {sums} FROM {SCORES}")[0]
     )
     if not matched:
@@ -264,6 +288,13 @@ def _outcome_findings(engine: Engine, plan: InterleavedPlan) -> list[Finding]:
     )
     message = f"{missing:,} rows of outcomes lack a unit, an item, a value or a time, and count as 0."
     findings = [Finding("missing_values", "info", None, message)] if missing else []
+    if early:
+        message = (
+            f"{early:,.0f} of {early + matched:,.0f} outcomes of listed items come before the listing, "
+            "and do not count. If that is a surprise, check `timezone`: times without a zone were read as "
+            f"{engine.setup.zone}."
+        )
+        findings.append(Finding("early_outcomes", "info", None, message))
     if redrawn:
         biased = not plan.drafted and (harmed > _MANY_REDRAWN * items or harmed_gain > _MANY_REDRAWN * gained)
         message = (

@@ -2,12 +2,12 @@
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from undilute import output
 from undilute.analysis.binding import typed
-from undilute.engines import connect
+from undilute.engines import connect, files
 from undilute.engines.base import Engine
 from undilute.errors import UndiluteError
 from undilute.spec.load import toml_key, toml_value
@@ -32,10 +32,10 @@ class _File:
 
     def guess(self, patterns: tuple[str, ...], among: list[str] | None = None) -> str | None:
         columns = list(self.table.columns) if among is None else among
-        return next(
-            (name for pattern in patterns for name in columns if re.search(pattern, name, re.IGNORECASE)),
-            None,
-        )
+        # A column that is just the word, or its id, beats one like user_country or age_group.
+        shapes = "^(?:{})(.?id)?$", "(?:{}).*id$", "{}"
+        wanted = (re.compile(shape.format(word), re.IGNORECASE) for word in patterns for shape in shapes)
+        return next((name for pattern in wanted for name in columns if pattern.search(name)), None)
 
     @property
     def variant(self) -> str | None:
@@ -66,14 +66,13 @@ def write_starter(paths: list[str], target: Path) -> str:
     if target.exists():
         raise UndiluteError(f"{target} exists, and init overwrites nothing. Name another file with --output.")
     with connect(None, None, Path(), "UTC") as engine:
-        found = [_look(engine, path, target.parent) for path in paths]
+        found = _joined([_look(engine, path, target.parent) for path in paths], target.parent)
     own = next((file for file in found if file.variant), found[0])
     is_past = not own.variant and bool(own.time and own.guess(_UNIT))  # a log with no experiment in it
-    events = {
-        Path(file.path).name.partition(".")[0].strip("*") or f"events{i}": file
-        for i, file in enumerate(found)
-        if file is not own or is_past
-    }
+    events: dict[str, _File] = {}
+    for place, file in enumerate(file for file in found if file is not own or is_past):
+        name = re.split(r"[-_]?[.*]", Path(file.path).name)[0] or "events"
+        events[f"{name}_{place + 1}" if name in events else name] = file
     lines = [
         "# A starter spec. Every value is a guess from the columns' names, so check each one.",
         "",
@@ -107,6 +106,22 @@ def _look(engine: Engine, path: str, folder: Path) -> _File:
         if len(rows) <= 10:
             labels[name] = sorted(label(value) for (value,) in rows)
     return _File(Path(os.path.relpath(path, folder)).as_posix(), table, labels)
+
+
+def _joined(found: list[_File], folder: Path) -> list[_File]:
+    """Files with the same columns are one source, if they are named alike and a glob means just them."""
+    alike: dict[object, list[_File]] = {}
+    for file in found:
+        alike.setdefault((*file.table.columns, re.sub(r"\d+", "", Path(file.path).name)), []).append(file)
+    joined = []
+    for same in alike.values():
+        paths = [file.path for file in same]
+        start = os.path.commonprefix(paths)  # noqa: RUF071
+        end = os.path.commonprefix([path[len(start) :][::-1] for path in paths])[::-1]  # noqa: RUF071
+        pattern = f"{start}*{end}"
+        exact = len(same) > 1 and files.find(pattern, folder) == sorted(str(folder / path) for path in paths)
+        joined += [replace(same[0], path=pattern)] if exact else same
+    return joined
 
 
 def _key(key: str, value: object, comment: str) -> list[str]:

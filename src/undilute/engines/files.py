@@ -153,6 +153,8 @@ def _csv(engine: Engine, path: str, source: Source, expected: list[str]) -> tupl
             break
     assert best is not None
     delimiter, quote, escape, skip, names = best
+    if any("\0" in name for name in names):
+        raise UndiluteError(f'{path} is not UTF-8. Save it as UTF-8, or set `encoding` to "utf-16".')
     if twice := [name for name in expected if name in names and f"{name}_1" in names[names.index(name) :]]:
         _check_header(engine, options, best, twice)
     # Quotes may first appear past the sniffer's sample.

@@ -49,7 +49,7 @@ class Interleaving:
         """
         request = next(name for name in (request, time, 0) if name is not None)
         positions = {item: position for position, item in enumerate(self.items, 1)}
-        head = {"format": LOG_FORMAT, "method": self.method, "unit": _plain(unit), "request": request}
+        head = {"format": LOG_FORMAT, "method": self.method, "unit": _plain(unit), "request": _plain(request)}
         propensity, rows = self.propensity, []
         for ranker, items in self.lists.items():
             for rank, item in enumerate(items, 1):

@@ -135,11 +135,12 @@ def _metric(summariser: Summariser, setup: Setup, trial: Trial, lift: float | No
         if lift
         else "The metric is 0 or does not vary."
     )
-    if isinstance(treated, str):
-        return [replace(row, unavailable=row.unavailable or treated) for row in rows.values()]
-    moved = _run(f"Lifts of {setup.name}", pairs_of(fitted, setup, use, treated), trial, lifted=True)
+    if isinstance(treated, str) or not treated.lift:
+        reason = treated if isinstance(treated, str) else "This lift is too small to flip even one value."
+        return [replace(row, unavailable=row.unavailable or reason) for row in rows.values()]
+    moved = _run(f"Lifts of {setup.name}", pairs_of(fitted, setup, use, treated.outcome), trial, lifted=True)
     for row, before, after in zip(usable, null, moved, strict=True):
-        _sensitivity(row, lift, trial.bound, before, after, (null[0], moved[0]))
+        _sensitivity(row, treated.lift, trial.bound, before, after, (null[0], moved[0]))
     return list(rows.values())
 
 

@@ -61,21 +61,21 @@ def plan(
         _from_logs(replay.History(engine, replayed, duration), goal, answer)
     if tabled:
         prepared = prepare(engine, tabled, compared=False)
+        units, goal = float(prepared.units.sum()), _goal(experiment, lift, power, len(prepared.units))
         answer.findings += audits.audit(prepared) + remove_real_effects(prepared)
-        answer.plan += [row for row, _ in _sizes(prepared, goal)]
-
+        answer.plan += [row for row, _ in _sizes(prepared, goal, units)]
     for row in answer.plan:
         if row.headline and row.metric == experiment.primary:
             answer.settings["planned_units"] = row.units_by_then or row.units
     return answer
 
 
-def _goal(experiment: Experiment, lift: float | None, power: float) -> Goal:
+def _goal(experiment: Experiment, lift: float | None, power: float, arms: int = 2) -> Goal:
     """With several variants, Holm's correction holds the first winner to α over their number."""
-    analysis, spec = experiment.analysis, experiment.assignments
-    variants = len(spec.split) - 1 if spec and spec.split else 1
+    analysis, split = experiment.analysis, experiment.assignments and experiment.assignments.split
+    variants = len(split) - 1 if split else max(arms - 1, 1)
     bound = Bound(analysis.alpha / variants, 1 if analysis.sequential else None).score(np.ones(1))[0]
-    control, variant = experiment.planned_shares
+    control, variant = experiment.planned_shares if split else (1 / (variants + 1),) * 2
     return Goal(lift, power, float(bound), variant / (variant + control), variant + control)
 
 
@@ -92,7 +92,7 @@ def _from_logs(history: replay.History, goal: Goal, answer: Answer) -> None:
             f"The plan rests on only {prepared.units.sum():,} units, so it is rough. Export more history."
         )
         answer.findings.append(Finding("short_history", "warning", None, message))
-    sizes = _sizes(prepared, goal)
+    sizes = _sizes(prepared, goal, float(prepared.units.sum()))
     answer.plan += [row for row, _ in sizes]
     if goal.lift is None:
         return
@@ -124,21 +124,20 @@ def _noise(summary: Summary, goal: Goal, units: Array) -> Array:
     return divide(estimate.se, estimate.comparison.base.value, np.nan)
 
 
-def _sizes(prepared: Prepared, goal: Goal) -> list[tuple[Plan, float]]:
-    """Each row, with its units over what the A/A noise alone would ask for."""
+def _sizes(prepared: Prepared, goal: Goal, have: float) -> list[tuple[Plan, float]]:
+    """Each row for an experiment of `have` units, and its units over what A/A noise alone would ask for."""
     summariser, use, found = Summariser(prepared), trigger_use(prepared), []
     for setup in set_up(prepared):
         progress.step(f"Sizing {setup.name}")
         fitted = summariser.summarise(
             [method(name, setup, use, "pooled") for name in ("raw", headline_of(setup))]
         )
-        found += [_size(setup, use, summary, goal) for summary in fitted]
+        found += [_size(setup, use, summary, goal, have) for summary in fitted]
     return found
 
 
-def _size(setup: Setup, use: TriggerUse, summary: Summary, goal: Goal) -> tuple[Plan, float]:
+def _size(setup: Setup, use: TriggerUse, summary: Summary, goal: Goal, have: float) -> tuple[Plan, float]:
     prepared, name = summary.source.prepared, summary.method.name
-    have = float(prepared.units.sum())
     row = Plan(metric=setup.name, method=name, headline=name != "raw")
     usual = goal.score * _noise(summary, goal, np.array([have]))[0]
     if not (summary.finite and math.isfinite(usual)):
@@ -155,7 +154,10 @@ def _size(setup: Setup, use: TriggerUse, summary: Summary, goal: Goal) -> tuple[
         treated = lifts.lifted(prepared, setup.outcome, lift, 0)
         if isinstance(treated, str):
             return treated
-        return _excess(pairs_of([summary], setup, use, treated), goal, have * (usual / lift) ** 2, lift)
+        if not treated.lift:  # too small to flip a value, and so to change the variance
+            return 1.0
+        pairs = pairs_of([summary], setup, use, treated.outcome)
+        return _excess(pairs, goal, have * (usual / treated.lift) ** 2, lift)
 
     at_usual = excess(setup.spec.sign * usual)
     row.detectable_lift = usual * (1.0 if isinstance(at_usual, str) else math.sqrt(at_usual))
@@ -189,9 +191,9 @@ def _days(row: Plan, summary: Summary, goal: Goal, excess: float, plan: DayPlan)
     """Distinct units grow more slowly than days, so read them off the replay rather than extrapolate."""
     units = summary.fit.units
     detectable = goal.score * _noise(summary, goal, units) * math.sqrt(excess)
-    enough = np.flatnonzero(
-        (detectable <= abs(row.lift or 0)) & (summary.fit.evidence.sum((1, 2)) >= _FEWEST_UNITS)
-    )
+    reached = (detectable <= abs(row.lift or 0)) & (summary.fit.evidence.sum((1, 2)) >= _FEWEST_UNITS)
+    # Early days know their noise badly, so a day counts only if every later one agrees.
+    enough = np.flatnonzero(np.logical_and.accumulate(reached[::-1])[::-1])
     if len(enough):
         row.days, row.units_by_then = int(enough[0]) + 1, int(units[enough[0]])
     else:

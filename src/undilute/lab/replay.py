@@ -3,7 +3,8 @@
 import math
 from datetime import timedelta
 
-from undilute.analysis import clocks
+import numpy as np
+
 from undilute.analysis.binding import Bound, bind_events
 from undilute.analysis.prepared import Prepared, prepare
 from undilute.engines.base import Engine
@@ -13,9 +14,10 @@ from undilute.spec import values
 from undilute.spec.models import Analysis, Assignments, Experiment, Metric, Window
 from undilute.spec.values import DAY
 from undilute.sql.logs import Clock, Log
-from undilute.sql.table import Table, select
+from undilute.sql.table import Table, nested, number, select
 
 _USUAL_REPLAY = 90  # days
+_STRAY = 0.01  # of a log's rows
 
 
 def split_metrics(experiment: Experiment) -> tuple[Experiment | None, Experiment | None]:
@@ -65,18 +67,9 @@ class History:
         look back on.
         """
         zone = self.window.timezone
-        ends = [
-            clocks.extreme(self.engine, log.table, log.clock, end)
-            for log in self.logs
-            if log.clock and (log.measures or log.fired)
-            for end in ("MIN", "MAX")
-        ]
-        if None in ends:
-            raise UndiluteError(
-                "events: a source has no row with a time, so there is no history to plan from."
-            )
-        first = values.local(max(time or 0 for time in ends[::2]), zone).date()
-        stop = values.local(min(time or 0 for time in ends[1::2]), zone).date() + timedelta(days=1)
+        spans = [self._span(log, log.clock) for log in self.logs if log.clock and (log.measures or log.fired)]
+        first = values.local(max(start for start, _ in spans), zone).date()
+        stop = values.local(min(end for _, end in spans), zone).date() + timedelta(days=1)
         if self.window.start and first < (
             start := values.local(values.instant(self.window.start, zone), zone).date()
         ):
@@ -101,6 +94,27 @@ class History:
                 f"so the figures are for {self.days}. Export more of it."
             )
             self.findings.append(Finding("short_history", "warning", None, message))
+
+    def _span(self, log: Log, clock: Clock) -> tuple[int, int]:
+        """The first and last time, but for a few rows that a long gap cuts off from the rest."""
+        times = select({"moment": clock.start(self.engine.dialect)}, f"{log.table.sql} AS source")
+        days = self.engine.fetch(
+            f"SELECT MIN(moment), MAX(moment), COUNT(*) FROM {nested(times, 'times')} "
+            f"WHERE moment IS NOT NULL GROUP BY FLOOR(moment / {number(DAY)}) ORDER BY 1"
+        )
+        if not days:
+            raise UndiluteError(f"{log.key}: no row has a time, so there is no history to plan from.")
+        first, last, rows = np.array(days, np.int64).T
+        gaps = np.flatnonzero(first[1:] - last[:-1] > 7 * DAY)
+        before = rows.cumsum()[gaps] / rows.sum()
+        low, high = (
+            max(gaps[before < _STRAY] + 1, default=0),
+            min(gaps[before > 1 - _STRAY], default=len(rows) - 1),
+        )
+        if stray := rows.sum() - rows[low : high + 1].sum():
+            message = f"{stray:,} rows of [{log.key}] lie over a week from the rest, and are not replayed."
+            self.findings.append(Finding("stray_times", "info", None, message))
+        return int(first[low]), int(last[high])
 
     def prepare(self, days: int) -> Prepared:
         zone = self.window.timezone

@@ -22,7 +22,7 @@ def _side(ranker: int) -> str:
 
 @dataclass(frozen=True)
 class InterleavedPlan:
-    """`_logged` has __unit, __request, __item, __bit, __shown, __p, __team, __guess and __start."""
+    """`_logged` has __unit, __request, __item, __bit, __shown, __p, __rank, __team, __guess and __start."""
 
     rankers: int
     timed: bool  # both the log and the outcomes have times
@@ -32,7 +32,7 @@ class InterleavedPlan:
     def items(self) -> Stage:
         """One row per request and item, with the rankers that offered it as a bit mask."""
         columns = same("__unit", "__request", "__item") | {"__rankers": "BIT_OR(__bit)"}
-        columns |= {name: f"MAX({name})" for name in ("__shown", "__p", "__team", "__guess")}
+        columns |= {name: f"MAX({name})" for name in ("__shown", "__p", "__rank", "__team", "__guess")}
         return Stage(
             ITEMS,
             select(columns | {"__start": "MIN(__start)"}, LOGGED, "GROUP BY __unit, __request, __item"),
@@ -50,6 +50,8 @@ class InterleavedPlan:
             "__expected": "SUM(__p)",
             "__when": "MIN(__start)",
         }
+        # One more than the last rank allows for ranks that start at 0.
+        columns["__merged"] = flag(f"SUM({flag(offers(0))}) > MAX(__rank) + 1")
         for ranker in range(self.rankers):
             columns[f"__blind{ranker}"] = f"MAX({flag(f'{_CERTAIN} AND {_side(ranker)} <> 0')})"
             columns[f"__sure{ranker}"] = f"MAX({flag(f'{_CERTAIN} AND {offers(ranker)}')})"
@@ -78,11 +80,12 @@ class InterleavedPlan:
 
     def gains(self) -> Stage:
         """Each listed item's outcome. Where there are times, only what followed its first listing counts."""
-        columns = {"__buyer": "__buyer", "__bought": "__bought", "__y": "SUM(__value)"}
-        source = OUTCOMES
+        source, counts, early = OUTCOMES, "TRUE", "FALSE"
         if self.timed:
             source += f" JOIN {CREDITED} ON __buyer = __unit AND __bought = __item"
-            source += " AND (__at >= __when OR __when IS NULL)"
+            counts, early = "(__at >= __when OR __when IS NULL)", "__at < __when"
+        columns = same("__buyer", "__bought") | {"__y": f"SUM({when(counts, '__value')})"}
+        columns |= {"__counted": f"SUM({flag(counts)})", "__early": f"SUM({flag(early)})"}
         return Stage("_gains", select(columns, source, "GROUP BY __buyer, __bought"))
 
     def scores(self) -> Stage:
@@ -91,8 +94,12 @@ class InterleavedPlan:
             {
                 f"{CREDITED}.*": f"{CREDITED}.*",
                 "__outcome": "COALESCE(__y, 0)",
-                "__matched": flag("__buyer IS NOT NULL"),
+                "__matched": "COALESCE(__counted, 0)",
+                "__too_early": "COALESCE(__early, 0)",
                 "__weight": share(weight, "__served"),
+                # Over draws, the weight's mean square, and its mean cube divided by that.
+                "__square": when(_CERTAIN, "0", share("1 / (__p * (1 - __p))", "(__served * __served)")),
+                "__lean": when(_CERTAIN, "0", share("(1 / __p - 1 / (1 - __p))", "__served")),
             },
             f"{CREDITED} LEFT JOIN _gains ON __unit = __buyer AND __item = __bought",
         )
@@ -101,6 +108,7 @@ class InterleavedPlan:
             "__unit": "__unit",
             "items": "COUNT(*)",
             "matched": "SUM(__matched)",
+            "early": "SUM(__too_early)",
             "redrawn": "SUM(__redrawn)",
             "harmed": f"SUM({harm})",
         }
@@ -128,8 +136,17 @@ class InterleavedPlan:
             sums[f"own_{name}"] = when(mine, f"__weight * {value}", "0")
             if ranker:
                 sums[name] = when(told, f"{_side(ranker)} * __weight * {value}", "0")
+        if self.predicted:
+            sums["own_spread"] = when(mine, "__square * __guess * __guess", "0")
         if ranker:
+            unshared = f"{told} AND {_side(ranker)} <> 0"
+            square = "__square * __outcome * __outcome"
             sums |= {"told": flag(told), "differs": f"ABS({_side(ranker)})"}
+            # The score's second and third moments, if showing an item changed nothing.
+            sums["null_square"] = when(unshared, square, "0")
+            sums["null_cube"] = when(unshared, f"{square} * {_side(ranker)} * __lean * __outcome", "0")
+            if self.predicted:
+                sums["spread"] = when(unshared, "__square * __guess * __guess", "0")
         return {f"{name}{ranker}": f"SUM({sql})" for name, sql in sums.items()}
 
 
@@ -140,11 +157,12 @@ def rct(ranker: int) -> tuple[str, str]:
     return f"size{ranker} * ({shown} - {unshown})", f"(shown{ranker} > 0 AND shown{ranker} < listed{ranker})"
 
 
-def doubly_robust(score: str, guess: str, cross: str, squares: str) -> str:
+def doubly_robust(score: str, guess: str, spread: str, cross: str, squares: str) -> str:
     """The score less β times the prediction's own score, which has mean 0.
 
-    β is fitted on every other unit, from Σ score·guess and Σ guess², so the result is exactly unbiased.
+    β is fitted on every other unit, from Σ score·guess and Σ guess², so the result is exactly unbiased. The
+    unit's own `spread`, its guess² averaged over draws, shrinks β where its prediction is an outlier.
     """
-    others = f"({squares} - {guess} * {guess})"
-    beta = when(f"{others} > 1e-9 * {squares}", f"({cross} - {score} * {guess}) / {others}", "0")
+    others = f"({squares} - {guess} * {guess} + {spread})"
+    beta = when(f"{others} > 0", f"({cross} - {score} * {guess}) / {others}", "0")
     return f"({score} - {beta} * {guess})"

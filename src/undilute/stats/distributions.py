@@ -54,6 +54,16 @@ def t_bound(score: Array, degrees: Array) -> Array:
     return np.asarray(bound)
 
 
+def unskewed(score: float, skewness: float) -> float:
+    """Hall's (1992) transformation, which takes a studentised mean's skewness out of its score."""
+    return ((1 + skewness * score / 3) ** 3 - 1) / skewness + skewness / 6
+
+
+def skewed(score: float, skewness: float) -> float:
+    """The inverse of `unskewed`."""
+    return 3 * (math.cbrt(1 + skewness * (score - skewness / 6)) - 1) / skewness
+
+
 def chi_square_p(statistic: float, degrees: int) -> float:
     if degrees == 1:
         return two_sided_p(math.sqrt(max(statistic, 0.0)))

@@ -74,9 +74,9 @@ def estimates(
         }
         for name, (design, method) in INTERLEAVED.items():
             scores = pools[design]["rct" if method == "rct" else "ips"][:, served]
-            guesses = pools[design]["guess"][served] * (method == "doubly_robust")
+            guesses = pools[design]["guess"][:, served] * (method == "doubly_robust")
             batch[name] = [
-                divide(robust(scores[0, :, :n], guesses[:, :n]).sum(1), scores[1, :, :n].sum(1))
+                divide(robust(scores[0, :, :n], *guesses[..., :n]).sum(1), scores[1, :, :n].sum(1))
                 for n in sizes
             ]
         found.append(batch)
@@ -91,13 +91,12 @@ def _pool_error(scores: Array, draws: int) -> float:
     return math.sqrt(scores.reshape(-1, draws).var(1, ddof=1).mean() / len(scores))
 
 
-def robust(scores: Array, guesses: Array) -> Array:
+def robust(scores: Array, guesses: Array, spreads: Array) -> Array:
     """`doubly_robust`'s scores for many runs at once: each user's coefficient comes from the run's others."""
     if not guesses.any():
         return scores
     cross, squares = scores * guesses, guesses**2
-    every = squares.sum(1, keepdims=True)
-    others = np.where(every - squares > 1e-9 * every, every - squares, 0.0)
+    others = squares.sum(1, keepdims=True) - squares + spreads
     return np.asarray(scores - divide(cross.sum(1, keepdims=True) - cross, others) * guesses)
 
 
@@ -124,9 +123,9 @@ def _pool(new: Array, old: Array, outcomes: Outcomes, design: str, draws: int, s
             column.sql for recipe in recipes if not isinstance(recipe, str) for column in recipe.compared
         ]
         rows = np.array(
-            engine.fetch(f"SELECT {', '.join(columns)}, guess1 FROM {SCORES} ORDER BY __unit"), float
+            engine.fetch(f"SELECT {', '.join(columns)}, guess1, spread1 FROM {SCORES} ORDER BY __unit"), float
         ).T
-    return {"ips": rows[:2], "rct": rows[2:4], "guess": rows[4]}
+    return {"ips": rows[:2], "rct": rows[2:4], "guess": rows[4:]}
 
 
 def _log(new: Array, old: Array, design: str, draws: int, seed: int) -> dict[str, Array]:
