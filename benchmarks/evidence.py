@@ -126,9 +126,7 @@ def _tails(name, spec, tables, splits, runs, rows=None):
 
 
 def retail_tails(runs):
-    """Errors low / high, in percent: Welch's test, ours, then our interval under +20%, -20% and an added
-    amount.
-    """
+    """Errors low / high in percent: Welch's, ours, then our interval under ±20% and an added amount."""
     _tails("Online Retail", *scenes.retail(), ["50/50", "90/10"], runs)
 
 

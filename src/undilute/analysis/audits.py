@@ -89,9 +89,8 @@ def _follow_up(prepared: Prepared) -> list[Finding]:
             cut_short = f"__status = {int(Status.ANALYSED)} AND __since + {period.follow} > {logged}"
             [(units,)] = prepared.engine.fetch(f"SELECT COUNT(*) FROM {ASSIGNED} WHERE {cut_short}")
             messages.append(
-                f"The logs stop before {units:,} units have been followed for {follow}. "
-                "They are counted as they "
-                "stand; set `as_of` to the logs' last day to leave them out."
+                f"The logs stop before {units:,} units have been followed for {follow}. They are counted as "
+                "they stand; set `as_of` to the logs' last day to leave them out."
             )
     return [Finding("incomplete_follow_up", "warning", None, message) for message in messages]
 
@@ -106,9 +105,8 @@ def _identical_rows(prepared: Prepared) -> list[Finding]:
     copies = f"SELECT COUNT(*) - 1 AS copies FROM {log.table.sql} AS source GROUP BY {columns}"
     [(repeats,)] = prepared.engine.fetch(f"SELECT SUM(copies) FROM {nested(copies, 'counted')}")
     message = (
-        f"{int(repeats):,} rows of the assignments repeat another exactly, "
-        f"and {listing(adding)} counts them all. "
-        "If they are not real, remove them or set the source's `id`."
+        f"{int(repeats):,} rows of the assignments repeat another exactly, and {listing(adding)} counts "
+        "them all. If they are not real, remove them or set the source's `id`."
     )
     return [Finding("duplicate_rows", "warning", None, message)] if repeats else []
 
@@ -124,9 +122,8 @@ def _gaps(prepared: Prepared, name: str, count: int) -> list[Finding]:
     if not count:
         return []
     message = (
-        f"{count:,} {'sessions' if metric.per else 'rows'} have no value for "
-        f"{listing(metric.expressions)}, and "
-        f"{rule[metric.kind]}. If they mean something else, say so with COALESCE or `where`."
+        f"{count:,} {'sessions' if metric.per else 'rows'} have no value for {listing(metric.expressions)}, "
+        f"and {rule[metric.kind]}. If they mean something else, say so with COALESCE or `where`."
     )
     return [Finding("missing_values", "info", name, message)]
 
@@ -208,11 +205,10 @@ def _nothing_counts(prepared: Prepared, source: Events, counts: dict[LeftOut, in
     first, last = (clocks.extreme(engine, log.table, log.clock, end) for end in ("MIN", "MAX"))
     since = prepared.census.first_assigned if period.start is None else period.start
     return (
-        f"{log.key}: no event falls in the experiment. Events run from "
-        f"{clocks.spelled(first, period.zone)} to "
-        f"{clocks.spelled(last, period.zone)}; the experiment from "
-        f"{'the beginning' if since is None else clocks.spelled(since, period.zone)} "
-        f"to {'the end of the logs' if period.stop is None else clocks.spelled(period.stop, period.zone)}. "
+        f"{log.key}: no event falls in the experiment. Events run from {clocks.spelled(first, period.zone)} "
+        f"to {clocks.spelled(last, period.zone)}; the experiment from "
+        f"{'the beginning' if since is None else clocks.spelled(since, period.zone)} to "
+        f"{'the end of the logs' if period.stop is None else clocks.spelled(period.stop, period.zone)}. "
         "Check the window and its time zone."
     )
 

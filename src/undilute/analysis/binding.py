@@ -237,9 +237,7 @@ class _Binder:
         return self.dialect.without_nan(value) if kind == "float" and not expression.column else value
 
     def refine_clock(self, binders: "list[_Binder]") -> None:
-        """Set against a finer clock, of the assignments or of the trigger, a time is only as good as its
-        step.
-        """
+        """Against a finer clock, the assignments' or the trigger's, a time is only as good as its step."""
         others = [one for one in binders if one is not self and (one.name is None or one.trigger)]
         if self.name and self.log.clock and (ticks := [one.tick for one in others if one.tick]):
             self.log.clock = clocks.with_resolution(self.engine, self.table, self.log.clock, min(ticks))

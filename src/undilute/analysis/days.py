@@ -59,7 +59,7 @@ def report(
     plan = plan_days(prepared) if setups else None
     if plan is None:
         return
-    for stage in plan.stages():
+    for stage in (*plan.stages(), plan.halves()):
         prepared.engine.define(stage)
     theta = prepared.experiment.analysis.theta
     headlines = [method(headline_of(setup), setup, uses[setup.name], theta) for setup in setups]
@@ -112,8 +112,8 @@ def _halves(summariser: Summariser, setup: Setup, use: TriggerUse, plan: DayPlan
         ):
             message = (
                 f"The lift of {early.variant} went from {early.lift:+.2%} in the first half to "
-                f"{late.lift:+.2%} in the "
-                f"second ({spelled_p(p)}). It may be novelty; run longer before counting on it."
+                f"{late.lift:+.2%} in the second ({spelled_p(p)}). It may be novelty; run longer before "
+                "counting on it."
             )
             answer.findings.append(Finding("effect_fades", "warning", setup.name, message))
 

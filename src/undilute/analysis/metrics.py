@@ -104,9 +104,8 @@ def _stratified(prepared: Prepared, name: str, metric: Metric) -> Stratified | N
         listed = sum(spec.weights.values() if isinstance(spec.weights, dict) else spec.weights)
         if listed < prepared.units.sum():
             raise UndiluteError(
-                f"{spec.population} has {listed:,.0f} rows, fewer than the experiment has units. "
-                "It must list every "
-                "unit of the platform; give counts or shares as `weights` instead."
+                f"{spec.population} has {listed:,.0f} rows, fewer than the experiment has units. It must "
+                "list every unit of the platform; give counts or shares as `weights` instead."
             )
     return stratify(prepared.engine, by, spec) if by else None
 

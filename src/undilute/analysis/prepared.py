@@ -102,6 +102,7 @@ def prepare(
         [*bound.numbers.values(), *bound.labels.values()],
         session_scope=bool(experiment.trigger and experiment.trigger.scope == "session"),
         one_row_each=one_row_each,
+        keeps_ids=not compared,
         trusting=trusting and one_row_each and _is_plain(experiment, bound),
     )
     for stage in plan.assigning(arm):

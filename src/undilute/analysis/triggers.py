@@ -89,8 +89,8 @@ def _review_trigger(
     else:
         cause = (
             f"It is logged in treatment only. {_NO_TRIGGER} `triggered` is the overall effect divided by "
-            "treatment's "
-            "trigger rate, which assumes no effect on the others. Log where control would have triggered too."
+            "treatment's trigger rate, which assumes no effect on the others. Log where control would have "
+            "triggered too."
         )
     if finding := checks.failure(found, cause):
         result.findings.append(finding)

@@ -85,9 +85,7 @@ def _anytime_p(row: Row, look: Look) -> float:
 
 
 def _guardrail(experiment: Experiment, row: Row, look: Look) -> bool | None:
-    """One-sided tests of the lift against its margin: True if better, False if worse, None if neither is
-    shown.
-    """
+    """One-sided tests of the lift against its margin: True if better, False if worse, else None."""
     metric, anytime = experiment.metrics[row.effect.metric], look.sequential or look.peeking
     if row.estimate is None or metric.guardrail is None or (anytime and look.planned_units is None):
         return None

@@ -144,9 +144,8 @@ def merged(setup: Setup, fit: Fit) -> list[Finding]:
     )
     if names and fit.design.weights and not fit.design.typical:
         message = (
-            f"Thin strata were merged, giving {listing(names)}. Within those, "
-            "`population` has the experiment's mix and not the platform's. Use wider strata, "
-            "or more traffic."
+            f"Thin strata were merged, giving {listing(names)}. Within those, `population` has the "
+            "experiment's mix and not the platform's. Use wider strata, or more traffic."
         )
         return [Finding("strata_merged", "warning", setup.name, message)]
     return [Finding("strata_merged", "info", setup.name, message)] if names else []
@@ -168,9 +167,9 @@ def _drift(setup: Setup, fit: Fit) -> list[Finding]:
         if p < CHECK_ALPHA:
             slot = int(np.argmax(np.abs(fit.shares[0] - weights)))
             messages.append(
-                f"Stratum {_groups(setup, fit)[slot]!r} holds {fit.shares[0, slot]:.2%} of the "
-                "experiment's units but "
-                f"{weights[slot]:.2%} of the weight ({spelled_p(p)}). Refresh the weights if they are stale."
+                f"Stratum {_groups(setup, fit)[slot]!r} holds {fit.shares[0, slot]:.2%} of the experiment's "
+                f"units but {weights[slot]:.2%} of the weight ({spelled_p(p)}). Refresh the weights if they "
+                "are stale."
             )
     return [Finding("strata_drift", "warning", setup.name, message) for message in messages]
 
@@ -220,10 +219,9 @@ def _disagreement(setup: Setup, rows: list[Row], by_stratum: Summary | None) -> 
         for name, one, other_name, other, independent in pairs:
             if _lifts_differ(one, other, independent):
                 message = (
-                    f"{name} moved by {one.lift[0]:+.1%} in {row.effect.variant}, "
-                    f"and {other_name} by {other.lift[0]:+.1%}. "
-                    f"`{row.effect.method}` plays down the largest units; if the feature is aimed at them, "
-                    "read `adjusted`."
+                    f"{name} moved by {one.lift[0]:+.1%} in {row.effect.variant}, and {other_name} by "
+                    f"{other.lift[0]:+.1%}. `{row.effect.method}` plays down the largest units; if the "
+                    "feature is aimed at them, read `adjusted`."
                 )
                 findings.append(Finding("tail_disagrees", "warning", setup.name, message))
                 break

@@ -53,9 +53,7 @@ class DuckDB(Engine):
         self._run(f"SET TimeZone = {self.dialect.literal(self.setup.zone)}")
 
     def _embedded(self) -> duckdb.DuckDBPyConnection:
-        """A fresh connection, which owns everything that we make, to a database that is kept for the next
-        call.
-        """
+        """A fresh connection, which owns all that we make, to a database that is kept for the next call."""
         key = os.getpid(), tempfile.gettempdir(), self.setup.memory, self.setup.threads
         idle = _idle.pop(key, None)
         database, spill = idle or _database(self.setup)

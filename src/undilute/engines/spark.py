@@ -151,9 +151,7 @@ class Spark(Engine):
         return replace(self._table(self._own_view(frame), name), is_file=True)
 
     def _on_driver(self) -> DuckDB:
-        """Local text files and frames are on the driver already, and DuckDB reads them by the same rules as
-        ever.
-        """
+        """Local text files and frames are on the driver already, so DuckDB reads them by its usual rules."""
         self._local = self._local or self._cleanup.enter_context(DuckDB(self.setup))
         return self._local
 

@@ -1,6 +1,4 @@
-"""Simulation: worlds with known truth, calibration and planning on the user's data, and the interleaving
-study.
-"""
+"""Simulation: worlds with known truth, calibration, planning and the interleaving study."""
 
 from importlib import import_module
 from typing import Any

@@ -1,6 +1,4 @@
-"""Judge each method on the user's own units: its error rates in A/A tests, and its power against a known
-lift.
-"""
+"""Judge each method on the user's own units: its errors in A/A tests, and its power against a lift."""
 
 import math
 from dataclasses import dataclass, replace
@@ -200,9 +198,7 @@ def _error_rates(row: Calibration, null: Runs, sign: int, bound: float) -> None:
 def _sensitivity(
     row: Calibration, lift: float, bound: float, null: Runs, moved: Runs, raw: tuple[Runs, Runs]
 ) -> None:
-    """Signal is the method's own estimand and noise its spread over A/A splits: a fitted error flatters an
-    overfit.
-    """
+    """Signal is the method's estimand. Noise is its A/A spread, since a fitted error flatters an overfit."""
     row.lift = lift
     tested = moved["miss"][np.isfinite(moved["miss"])]
     if not len(tested):

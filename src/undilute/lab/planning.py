@@ -171,9 +171,7 @@ def _size(setup: Setup, use: TriggerUse, summary: Summary, goal: Goal, have: flo
 
 
 def _excess(pairs: list[Pair], goal: Goal, units: float, lift: float) -> float:
-    """A lift widens treatment's spread, a cap shrinks the signal and whales bend the test, so try the size
-    out.
-    """
+    """Try the size out: a lift widens the spread, a cap shrinks the signal and whales bend the test."""
     splits, factor = Splits(pairs), 1.0
     for _ in range(3):
         size = max(units * factor * goal.compared, _FEWEST_UNITS)

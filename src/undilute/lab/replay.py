@@ -14,7 +14,7 @@ from undilute.spec import values
 from undilute.spec.models import Analysis, Assignments, Experiment, Metric, Window
 from undilute.spec.values import DAY
 from undilute.sql.logs import Clock, Log
-from undilute.sql.table import Table, nested, number, select
+from undilute.sql.table import Stage, Table, nested, number, select
 
 _USUAL_REPLAY = 90  # days
 _STRAY = 0.01  # of a log's rows
@@ -63,9 +63,7 @@ class History:
         )
 
     def _choose_days(self, duration: int | None) -> None:
-        """Replay what every source covers before the window, keeping at most half of it for covariates to
-        look back on.
-        """
+        """Replay what every source covers before the window, leaving at most half of it for covariates."""
         zone = self.window.timezone
         spans = [self._span(log, log.clock) for log in self.logs if log.clock and (log.measures or log.fired)]
         first = values.local(max(start for start, _ in spans), zone).date()
@@ -83,9 +81,9 @@ class History:
         self.duration = min(duration or self.days, self.days)
         if self.duration <= follow:
             raise UndiluteError(
-                f"window.follow: no unit is followed for {follow} days within the {self.duration} days "
-                "that are planned "
-                "or that history can replay. Allow more days, export more history, or shorten `follow`."
+                f"window.follow: no unit is followed for {follow} days within the {self.duration} days that "
+                "are planned or that history can replay. Allow more days, export more history, or shorten "
+                "`follow`."
             )
         self.start = stop - timedelta(days=self.days)
         if duration and duration > self.days:
@@ -143,11 +141,9 @@ class History:
             if log.clock
         ]
         union = "\nUNION ALL\n".join(seen)
-        table = Table(
-            f"(SELECT unit, MIN(entered) AS entered FROM ({union}) AS seen GROUP BY unit)",
-            "history",
-            {"unit": "other", "entered": "integer"},
-        )
+        firsts = select({"unit": "unit", "entered": "MIN(entered)"}, nested(union, "seen"), "GROUP BY unit")
+        self.engine.define(Stage("_first_seen", firsts, kept=True))
+        table = Table("_first_seen", "history", {"unit": "other", "entered": "integer"})
         clock = Clock("entered", "integer", window.timezone)
         return Log(
             "assignments",

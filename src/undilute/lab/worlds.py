@@ -100,9 +100,7 @@ class Search:
     def _sessions(
         self, rng: np.random.Generator, entry: Array
     ) -> tuple[Array, Array, list[tuple[Array, Array, Array]]]:
-        """Each possible session, and whether it happens, fires and succeeds under control and under
-        treatment.
-        """
+        """Each possible session, and whether it happens, fires and succeeds under each arm."""
         activity = rng.gamma(1.5, 0.5 / 1.5, self.users)
         skill = rng.beta(4, 3, self.users)
         interest = rng.beta(20 * self.rate, 20 * (1 - self.rate), self.users) * (

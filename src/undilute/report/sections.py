@@ -290,10 +290,9 @@ def _calibration(answer: Answer) -> Iterator[Section]:
         settings = answer.settings
         notes = _reasons((f"{row.metric} {row.method}", row.unavailable) for row in answer.calibration)
         notes.append(
-            f"False wins and losses should each be near {percent(settings['alpha'] / 2)}, "
-            f"and coverage near {words.level(answer)}. "
-            "± is the simulation's own error. Detects: the lift for 80% power, were the noise normal. Worth: "
-            "the traffic that raw needs to match."
+            f"False wins and losses should each be near {percent(settings['alpha'] / 2)}, and coverage near "
+            f"{words.level(answer)}. ± is the simulation's own error. Detects: the lift for 80% power, were "
+            "the noise normal. Worth: the traffic that raw needs to match."
         )
         title = f"{settings['splits']:,} random splits, {percent(settings['share'])} to treatment"
         yield Section(

@@ -28,7 +28,7 @@ class DayPlan:
         return f"CAST(GREATEST({day}, 0) AS INTEGER)"
 
     def stages(self) -> list[Stage]:
-        return [self._daily(), self._states(), self._halves()]
+        return [self._daily(), self._states()]
 
     def _daily(self) -> Stage:
         """Totals per unit and day. Entering and triggering change a unit's state too."""
@@ -82,7 +82,7 @@ class DayPlan:
     def half_names(self, half: int) -> dict[str, str]:
         return {name: f"half{half}_{name}" for name in self.growing}
 
-    def _halves(self) -> Stage:
+    def halves(self) -> Stage:
         sums = {
             renamed: f"SUM({when(f'__day {comparison} {self.days // 2}', name, '0')})"
             for half, comparison in enumerate(("<", ">="))

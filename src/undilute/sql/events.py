@@ -104,9 +104,7 @@ class Events:
         return [*outside, f"__time < __since - {period.history if self.has_history else 0}"]
 
     def _sessions(self) -> Stage:
-        """One row per session. One that spans the assignment is cut there, and a row without one stands
-        alone.
-        """
+        """A row per session. One that spans the assignment is cut there, and a loose row stands alone."""
         log, counted = self.log, _CAN_TRIGGER
         keys = {
             "__key": when(counted, "__key"),

@@ -32,7 +32,8 @@ class InterleavedPlan:
     def items(self) -> Stage:
         """One row per request and item, with the rankers that offered it as a bit mask."""
         columns = same("__unit", "__request", "__item") | {"__rankers": "BIT_OR(__bit)"}
-        columns |= {name: f"MAX({name})" for name in ("__shown", "__p", "__rank", "__team", "__guess")}
+        carried = ["__shown", "__p", "__rank", *["__team"] * self.drafted, *["__guess"] * self.predicted]
+        columns |= {name: f"MAX({name})" for name in carried}
         return Stage(
             ITEMS,
             select(columns | {"__start": "MIN(__start)"}, LOGGED, "GROUP BY __unit, __request, __item"),
@@ -40,9 +41,7 @@ class InterleavedPlan:
         )
 
     def requests(self) -> Stage:
-        """`blind` requests hold an unshared item that was certain to be shown or hidden, and so tell nothing
-        of it.
-        """
+        """A `blind` request holds an unshared item that was certain to be shown or hidden."""
         columns = {
             "__whose": "__unit",
             "__which": "__request",
@@ -67,8 +66,7 @@ class InterleavedPlan:
         columns = {
             "*": "*",
             "__place": f"row_number() OVER (PARTITION BY __unit, __item ORDER BY {_EARLIEST_FIRST})",
-            # An item that passes from one ranker to another is credited to the first alone, which is as
-            # wrong.
+            # Passing from one ranker to another counts too, since only the first is credited.
             "__redrawn": flag(" OR ".join(varies.values())),
             "__matters": flag(f"MIN(__rankers) {item} < {(1 << self.rankers) - 1}"),
         }

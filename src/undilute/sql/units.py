@@ -25,6 +25,7 @@ class UnitPlan:
     attributes: list[Attribute]
     session_scope: bool
     one_row_each: bool  # the assignments need no grouping
+    keeps_ids: bool  # random splits hash them, and nothing else needs them
     trusting: bool = False  # assume that no value is missing, and drop rows that say otherwise
 
     @cached_property
@@ -122,7 +123,7 @@ class UnitPlan:
         names = [
             "__arm",
             *(["__since"] if self.timed else []),
-            *(["__unit"] if self.assignments.unit else []),
+            *(["__unit"] if self.assignments.unit and self.keeps_ids else []),
         ]
         own = [f"{measure.prefix}_{name}" for measure in self.flat for name in self.flat_tallies(measure)]
         return [*names, *(attribute.name for attribute in self.attributes), *own]

@@ -203,9 +203,7 @@ def _normal_score(statistic: float, quantiles: Array) -> float:
 
 
 def _crossing(excess: Model, start: float, step: float, limit: float | None) -> float:
-    """The first point beyond `start` where `excess` reaches 0; NaN if there is none before `limit` or in
-    reach.
-    """
+    """The first point past `start` where `excess` reaches 0, or NaN if none is in reach before `limit`."""
     inside, below = start, excess(start)
     if below >= 0:
         return start

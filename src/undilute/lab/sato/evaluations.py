@@ -1,6 +1,4 @@
-"""Simulated experiments on two rankers' lists: A/B tests, and interleaving as the product serves and scores
-it.
-"""
+"""Simulated A/B tests of two rankers' lists, and interleaving as the product serves and scores it."""
 
 import math
 from dataclasses import dataclass
@@ -47,9 +45,7 @@ class Outcomes:
 def estimates(
     new: Array, old: Array, outcomes: Outcomes, sizes: list[int], runs: int, seed: int
 ) -> tuple[dict[str, Array], dict[str, float]]:
-    """Each evaluation's estimates, by size and run, and the error that its finite pool of draws leaves in
-    their mean.
-    """
+    """Each evaluation's estimates by size and run, and the error that its finite pool of draws leaves."""
     users, length = new.shape
     draws = math.ceil(max(10 * runs / users, 5))
     pools = {design: _pool(new, old, outcomes, design, draws, seed) for design in ("epi", "cbi", "agree")}

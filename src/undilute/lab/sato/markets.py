@@ -1,6 +1,4 @@
-"""Semi-synthetic markets: for every user and item, the chance of a purchase with and without a
-recommendation.
-"""
+"""Markets: each user's chance of buying each item, with and without a recommendation."""
 
 import os
 from dataclasses import dataclass

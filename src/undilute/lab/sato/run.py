@@ -120,9 +120,8 @@ def _own(market: Market, lists: Any) -> tuple[dict[str, Array], Array]:
     for ranker, user, item in rows:
         if user not in users or item not in items:
             raise UndiluteError(
-                f"The market has no unit {user!r} with item {item!r}. "
-                f"Its units look like {listing(market.users, 3)}, "
-                f"and its items like {listing(market.items, 3)}."
+                f"The market has no unit {user!r} with item {item!r}. Its units look like "
+                f"{listing(market.users, 3)}, and its items like {listing(market.items, 3)}."
             )
         by_ranker.setdefault(str(ranker), {}).setdefault(users[user], []).append(items[item])
     who = sorted(set(users.values()).intersection(*by_ranker.values()))
@@ -170,9 +169,7 @@ def _evaluate(
 
 
 def _users_multiple(sizes: list[int], plain: Array, other: Array) -> float | None:
-    """How many times the users AB-total needs for the same rate of wrong signs, where both curves have that
-    rate.
-    """
+    """How many times the users AB-total needs for a rate of wrong signs that both curves reach."""
     falling = [np.minimum.accumulate(curve)[::-1] for curve in (plain, other)]
     low, high = max(falling[0][0], falling[1][0], 0.005), min(falling[0][-1], falling[1][-1])
     if high - low < 0.05:  # too little in common to tell from the simulation's noise

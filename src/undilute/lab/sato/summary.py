@@ -85,9 +85,8 @@ class Study:
                 )
             )
         sections[-1].notes.append(
-            f"Over {self.runs:,} runs of {self.sizes[-1]:,} users. Worth: "
-            "how many times the users AB-total needs for "
-            "the same rate of wrong signs, where the two curves have a rate in common."
+            f"Over {self.runs:,} runs of {self.sizes[-1]:,} users. Worth: how many times the users AB-total "
+            "needs for the same rate of wrong signs, where the two curves have a rate in common."
         )
         return terminal.tables(sections)
 
