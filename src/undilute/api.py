@@ -10,7 +10,7 @@ from typing import Any, Literal
 from undilute import limits, progress
 from undilute.analysis import explain as explaining
 from undilute.analysis.run import analyse
-from undilute.engines import connect, files
+from undilute.engines import connect, files, queries
 from undilute.engines.base import Engine
 from undilute.errors import UndiluteError
 from undilute.records import Answer
@@ -44,7 +44,7 @@ def _named_files(experiment: Experiment) -> Iterator[str]:
     yield from [str(experiment.file)] if experiment.file else []
     for source in filter(None, (experiment.assignments, *experiment.events.values())):
         if source.query:
-            yield from files.named_in(source.query, experiment.folder)
+            yield from queries.named_files(source.query, experiment.folder)
         else:
             yield from files.find(source.table or "", experiment.folder)
 

@@ -7,8 +7,13 @@ from pathlib import Path
 from undilute.errors import UndiluteError
 
 
+def expanded(path: str | os.PathLike[str]) -> Path:
+    """With ~ for the home folder. Unlike pathlib's, this leaves a name like ~draft alone."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def write(path: str | os.PathLike[str], content: str | bytes, inputs: Iterable[str] = ()) -> None:
-    target = Path(path).expanduser().resolve()
+    target = expanded(path).resolve()
     if target.exists() and any(Path(name).exists() and target.samefile(name) for name in inputs):
         raise UndiluteError(f"{path} is an input of this analysis. Choose another file to write to.")
     if target.exists() and not target.is_file():

@@ -95,7 +95,7 @@ def load(path: File) -> Result:
     from pydantic import TypeAdapter
 
     try:
-        saved = json.loads(Path(path).expanduser().read_bytes(), parse_constant=int)
+        saved = json.loads(output.expanded(path).read_bytes(), parse_constant=int)
         if saved["format"] > FORMAT:
             raise UndiluteError(
                 f"{path} is in format {saved['format']}, from a later undilute. Upgrade to open it."
@@ -107,7 +107,7 @@ def load(path: File) -> Result:
         raise UndiluteError(f"Cannot read {path}: {error.strerror}.") from None
     except (ValueError, KeyError, TypeError, RecursionError):
         raise UndiluteError(f"{path} is not a result saved by undilute with --json or to_json().") from None
-    result.inputs.append(str(Path(path).expanduser().absolute()))
+    result.inputs.append(str(output.expanded(path).absolute()))
     return result
 
 

@@ -1,6 +1,7 @@
 """Files as people save them give the clean file's result, or a message that names the cause."""
 
 import gzip
+import json
 
 import numpy as np
 import pandas as pd
@@ -194,3 +195,96 @@ def test_a_late_row_changes_how_its_column_is_read(tmp_path, late, units, mean):
     text = "\n".join(["id,v,at,y,country", *(f"{line},de" for line in [*rows, late])])
     result = analyse(saved(tmp_path, text))
     assert (sum(result.units.values()), row(result, "raw").control_value) == (units, pytest.approx(mean))
+
+
+def control_value(source, metric=None, **keys):
+    source = {"query" if " " in str(source) else "table": str(source), "variant": "v"} | keys
+    result = undilute.analyze({"assignments": source, "metrics": {"y": metric or {"mean": "y"}}})
+    return row(result, "raw").control_value
+
+
+def column(*values, header="v,y", separator=","):
+    return "\n".join(
+        [header, *(f"{arm}{separator}{value}" for value in values for arm in ("control", "new"))]
+    )
+
+
+@pytest.mark.parametrize(
+    "query", ["FROM '{}'", "SELECT v, t.y FROM '{}'", 'SELECT x.* FROM "{}" x WHERE y > 0']
+)
+def test_a_query_reads_a_csv_by_the_same_rules(tmp_path, query):
+    late = saved(tmp_path, column(*[1] * 15_000, *[0.4] * 15_000))
+    assert control_value(query.format(late)) == pytest.approx(0.7)
+    commas = saved(tmp_path, column("1.234", header="v;y", separator=";"))
+    assert control_value(query.format(commas), decimal=",") == 1_234
+
+
+@pytest.mark.parametrize("source", ["'t.csv'", "read_csv('t.csv')"])
+def test_a_query_reads_the_file_beside_the_spec(tmp_path, monkeypatch, source):
+    (tmp_path / "test").mkdir()
+    saved(tmp_path, column(99))
+    saved(tmp_path, column(1), "test/t.csv")
+    spec = f'[assignments]\nquery = "FROM {source}"\nvariant = "v"\n[metrics.y]\nmean = "y"'
+    monkeypatch.chdir(tmp_path)
+    assert row(undilute.analyze(saved(tmp_path, spec, "test/e.toml"))).control_value == 1
+
+
+def test_a_folder_leaves_out_hidden_copies_and_keeps_the_files_own_columns(tmp_path):
+    for folder, value in (("y=5", 1), ("y=5/.ipynb_checkpoints", 9), ("_temporary", 9)):
+        (tmp_path / folder).mkdir()
+        saved(tmp_path / folder, column(value))
+    assert control_value(tmp_path) == 1
+    pd.read_csv(tmp_path / "y=5/t.csv").to_parquet(tmp_path / "y=5/t.parquet")
+    assert control_value(tmp_path / "y=5/t.parquet") == 1
+
+
+@pytest.mark.parametrize(
+    ("other", "said"),
+    [(column(2, header="v,z"), "no column 'y'"), (column("1,5", header="v;y", separator=";"), "separators")],
+)
+def test_files_that_differ_are_refused(tmp_path, other, said):
+    saved(tmp_path, column(1.125))
+    saved(tmp_path, other, "u.csv")
+    with pytest.raises(UndiluteError, match=said):
+        control_value(tmp_path / "*.csv")
+
+
+@pytest.mark.parametrize("gap", ["NULL", "\\N", "NA"])
+def test_a_missing_id_is_not_a_unit(tmp_path, gap):
+    rows = ["v,y,id", *(f"control,9,{gap}" for _ in range(3)), "control,1,1", "new,1,2"]
+    assert control_value(saved(tmp_path, "\n".join(rows)), unit="id") == 1
+
+
+@pytest.mark.parametrize(
+    ("values", "condition"),
+    [
+        (["1.1", "1.10"], "coalesce(y, '') = '1.10'"),
+        (["1.1", "1.10"], "y IS NOT NULL AND y = '1.10'"),
+        (["13/01/2026", "14/01/2026"], "y = '2026-01-13'"),
+        (["None", "Yes"], "y = 'None'"),
+        (["Yes", "No"], "lower(y) = 'yes'"),
+        (["True", "False"], "y = 'true'"),
+        (["5", ""], "y <> ''"),
+        (["5", "NA"], "y IS NULL"),
+    ],
+)
+def test_a_condition_decides_whether_its_column_is_text(tmp_path, values, condition):
+    assert control_value(saved(tmp_path, column(*values)), {"any": condition}) == 0.5
+
+
+def test_json_lines_with_sparse_keys_and_nested_values(tmp_path):
+    lines = (
+        json.dumps(
+            {"v": "new" if i % 2 else "control", f"k{i}": 1, "p": {"y": str(i % 4), "day": "02-03-2026"}}
+        )
+        for i in range(100)
+    )
+    assert control_value(saved(tmp_path, "\n".join(lines), "t.jsonl"), {"any": "p.y = '2'"}) == 0.5
+
+
+def test_offsets_after_a_space_are_read_and_ambiguous_zones_are_not(tmp_path):
+    assert_same_effects(
+        analyse(saved(tmp_path, csv(date_format="%Y-%m-%d 01:00:00.000 +0100"))), analyse(TABLE)
+    )
+    with pytest.raises(UndiluteError, match="offset"):
+        analyse(saved(tmp_path, csv(date_format="%Y-%m-%d 14:00:00 BST")))

@@ -1,6 +1,7 @@
 """Match the spec to the data: find each table and column, and learn how it holds ids and times."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -67,9 +68,13 @@ def _bind_all(binders: "list[_Binder]") -> None:
         binder.refine_clock(binders)
 
 
-def open_table(engine: Engine, source: Source, columns: dict[str, str]) -> Table:
+def open_table(
+    engine: Engine, source: Source, columns: dict[str, str], required: Iterable[str] = ()
+) -> Table:
     """A table outside an experiment's plan. `columns` maps each wanted name to its role in `Needs`."""
     table, needs = engine.open(source, list(columns)), Needs()
+    for name in required:  # while the error can still list every column
+        table.find(name)
     for name, role in columns.items():
         if column := table.lookup(name):
             getattr(needs, role).add(column)
@@ -122,11 +127,16 @@ class _Binder:
 
     def _needs(self) -> Needs:
         needs = Needs(times={self.named["time"]} if "time" in self.named else set())
+        tested: set[str] = set()  # only for being missing, so any other use decides their type
         for key, text, metric, role in self._expressions():
             with located(key):
                 found = self._read(text, per_session=bool(metric and metric.per))
-            getattr(needs, role if found.column else "values").update(set(found.columns) - found.textual)
+            counted = set(found.columns) if found.column and role == "values" else found.tested
+            getattr(needs, role if found.column else "values").update(
+                set(found.columns) - found.textual - counted
+            )
             needs.kept |= found.textual
+            tested |= counted
         if self.name is None:
             for key, name, role in self._attributes():
                 with located(key):
@@ -134,9 +144,10 @@ class _Binder:
             if "unit" in self.named and any(
                 metric.kind in ("sum", "count") for metric in self.metrics.values()
             ):
-                needs.kept |= set(self.table.columns)  # to tell whether whole rows repeat
+                needs.spare |= set(self.table.columns)  # to tell whether whole rows repeat
         ids = {column for role, column in self.named.items() if role != "time"}
         needs.labels = (needs.labels - needs.values) | ids
+        needs.values |= tested - needs.labels - needs.kept
         return needs
 
     def _expressions(self) -> list[tuple[str, str, Metric | None, str]]:

@@ -18,6 +18,7 @@ from undilute.sql.interleaved import LOGGED, OUTCOMES, REQUESTS, InterleavedPlan
 from undilute.sql.logs import Log, cleaned
 from undilute.sql.table import NUMERIC, Stage, Table, flag, select
 
+_REQUIRED = "unit", "item", "ranker", "shown", "propensity"
 _LOG_COLUMNS = dict.fromkeys(("unit", "item", "ranker", "request", "method", "team"), "labels")
 _LOG_COLUMNS |= dict.fromkeys(("shown", "propensity", "format", "rank"), "numbers") | {"time": "times"}
 
@@ -43,12 +44,10 @@ def score(
     ids = ids or {"unit": "unit", "item": "item"}
     progress.step("Reading the log")
     with located("log"):
-        logged = open_table(engine, log, _LOG_COLUMNS | ({prediction: "numbers"} if prediction else {}))
+        predicted = {prediction: "numbers"} if prediction else {}
+        logged = open_table(engine, log, _LOG_COLUMNS | predicted, [*_REQUIRED, *predicted])
     with located("outcomes"):
-        gained = open_table(
-            engine, outcomes, dict.fromkeys(ids.values(), "labels") | {outcome: "numbers", "time": "times"}
-        )
-        gained = _with_aliases(engine, gained, ids)
+        gained = _open_outcomes(engine, outcomes, outcome, ids)
         _define_outcomes(engine, gained, logged, outcome)
     with located("log"):
         designs = _designs(engine, logged)
@@ -63,11 +62,16 @@ def score(
     return Scored(plan, rankers.labels, designs, rankers.findings + findings)
 
 
-def _with_aliases(engine: Engine, table: Table, ids: dict[str, str]) -> Table:
+def _open_outcomes(engine: Engine, source: Source, outcome: str, ids: dict[str, str]) -> Table:
+    """With its ids under the log's names."""
+    wanted = dict.fromkeys(ids.values(), "labels") | {outcome: "numbers"}
     try:
-        columns = {name: table.find(column) for name, column in ids.items()}
+        table = open_table(engine, source, wanted | {"time": "times"}, wanted)
     except UndiluteError as error:
-        raise UndiluteError(f"{error} Name the ids with `unit` and `item` (--unit, --item).") from None
+        about_ids = any(f"no column {name!r}" in str(error) for name in ids.values())
+        advice = " Name the ids with `unit` and `item` (--unit, --item)." * about_ids
+        raise UndiluteError(f"{error}{advice}") from None
+    columns = {name: table.find(column) for name, column in ids.items()}
     columns = {name: name for name in table.columns if name.strip().lower() not in ids} | columns
     listed = {engine.dialect.quote(name): engine.dialect.quote(column) for name, column in columns.items()}
     kinds = {name: table.columns[column] for name, column in columns.items()}

@@ -14,7 +14,7 @@ from typing import Any
 
 import duckdb
 
-from undilute.engines import files, frames, text
+from undilute.engines import files, frames, queries, text
 from undilute.engines.base import Engine, Row, Setup
 from undilute.errors import UndiluteError, suggestion
 from undilute.spec.models import Source
@@ -114,10 +114,10 @@ class DuckDB(Engine):
     def open(self, source: Source, expected: list[str]) -> Table:
         name = source.table or "the query"
         if source.query is not None:
-            return self._table(self._from_query(source.query), name)
+            return self._table(self._from_query(source, expected), name)
         if name in self.setup.tables:
             return self._table(self._register(name, self.setup.tables[name]), name)
-        paths = files.find(name, self.setup.folder)
+        paths = [] if self._given and name in self._tables() else files.find(name, self.setup.folder)
         if not paths:
             return self._table(self._catalogued(name), name)
         self.files += paths
@@ -144,13 +144,22 @@ class DuckDB(Engine):
         with self._explained():
             return self.connection.sql(f"SELECT {listed} FROM {table.sql}").to_arrow_table()
 
-    def _from_query(self, query: str) -> str:
+    def _from_query(self, source: Source, expected: list[str]) -> str:
         """Run once and kept, so that a query which samples gives every stage the same rows."""
-        query = one_statement(query, self.dialect)
+        typed = one_statement(source.query or "", self.dialect)
+
+        def read(name: str) -> str:
+            file = source.model_copy(update={"table": name, "query": None})
+            table = self.open(file, [*expected, *re.findall(r"\w+", typed)])
+            whole = re.search(r"(?<!\()\*", typed) or not typed.lower().startswith(("select", "with"))
+            used = {column for column in table.columns if whole or column.casefold() in typed.casefold()}
+            return self.typed(table, file, Needs(values=used, lenient=True)).sql
+
+        query = queries.with_own_reading(typed, self.setup.folder, read)
         named = [
             f"{self.dialect.quote(name)} AS (SELECT * FROM {self._register(name, frame)})"
             for name, frame in self.setup.tables.items()
-            if name.casefold() in query.casefold()
+            if name.casefold() in typed.casefold()
         ]
         [(search_path,)] = self._run("SELECT current_setting('file_search_path')")
         if not search_path:
@@ -173,14 +182,18 @@ class DuckDB(Engine):
         # A stream can be read only once.
         return self._temporary(f"SELECT * FROM {view}") if hasattr(frame, "read_next_batch") else view
 
+    def _tables(self) -> list[str]:
+        return [table for (table,) in self._run("SHOW TABLES") if not table.startswith("undilute_")]
+
     def _catalogued(self, name: str) -> str:
+        if name in self._tables():
+            return self.dialect.quote(name)
         for quoted in (self.dialect.qualified(name), self.dialect.quote(name)):
             with suppress(UndiluteError):
                 if Path(name).suffix.lower() not in files.SUFFIXES:
                     self._describe(f"SELECT * FROM {quoted}")
                     return quoted
-        tables = [table for (table,) in self._run("SHOW TABLES") if not table.startswith("undilute_")]
-        known = [*self.setup.tables, *tables, *files.beside(name, self.setup.folder)]
+        known = [*self.setup.tables, *self._tables(), *files.beside(name, self.setup.folder)]
         advice = suggestion(name, known) if known else "Paths are relative to the spec."
         raise UndiluteError(f"There is no file or table {name!r}. {advice}")
 
@@ -193,6 +206,8 @@ class DuckDB(Engine):
         return self._table(f"({reading.select(list(table.columns), table.sql)})", table.name)
 
     def _loaded(self, table: Table, source: Source, needs: Needs, file: files.TextFile) -> Table:
+        if not needs.lenient:
+            file.require(self, replace(needs, spare=set()).columns)
         rows = file.load(table, needs.columns)
         loaded = self._table(self._temporary(f"{rows} LIMIT {_FIRST_ROWS}"), table.name)
         if self._run(f"SELECT COUNT(*) FROM {loaded.sql}") == [(_FIRST_ROWS,)]:
@@ -262,6 +277,10 @@ def _message(error: Exception) -> str:
         return (
             f"{sniffed[1]} has no consistent rows. Does it mix two kinds of line end? Save it again as CSV."
         )
+    if "CSV Parser state machine" in said:
+        return "The CSV changes its kind of line end, or leaves a quote open. Save it again as CSV."
+    if "is not latin-1 encoded" in said:
+        return "The file is not latin-1, perhaps for a € or a curly quote. Save it as UTF-8."
     if "CSV Error on Line" in said:
         return files.csv_message(said)
     return re.split(r"\n\s*\n|\nLINE |\n\s*Candidate", said)[0].strip()[:600]

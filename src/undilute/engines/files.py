@@ -2,12 +2,13 @@
 
 import glob
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from undilute.engines.base import Engine
 from undilute.errors import UndiluteError, listing
+from undilute.output import expanded
 from undilute.spec.models import Source
 from undilute.sql.dialect import Dialect
 from undilute.sql.table import Table, select, when
@@ -46,6 +47,13 @@ class TextFile:
         filled = when(starts, "true", f"COALESCE({', '.join(text.values())}) IS NOT NULL")
         return select(listed, table.sql, f"WHERE {filled}")
 
+    def require(self, engine: Engine, columns: list[str]) -> None:
+        """In a CSV that lacks a column, the rows would pass for ones whose value is missing."""
+        for path, scan in self.scans.items() if self.delimiter and len(self.scans) > 1 else ():
+            own = {name.casefold() for name in engine.describe(f"FROM {scan}")}
+            if lacking := [name for name in columns if name.casefold() not in own]:
+                raise UndiluteError(f"{path} has no column {lacking[0]!r}, which the other files have.")
+
     def locate(self, engine: Engine, column: str, value: str) -> str:
         """Where a value first stands. Blank lines and line breaks in values are not counted."""
         for path, scan in self.scans.items():
@@ -61,24 +69,23 @@ class TextFile:
 def find(name: str, folder: Path) -> list[str]:
     """The files that a name means: itself, a folder's data files, or a glob's matches."""
     try:
-        path = folder / Path(name).expanduser()
+        path = folder / expanded(name)
         if path.is_file():
             return [str(path)]
         if path.is_dir():
-            found = [file for file in path.rglob("[!._]*") if file.suffix.lower() in SUFFIXES]
+            found = [file for file in path.rglob("*") if _is_data(file.relative_to(path))]
         else:
-            matches = glob.glob(str(Path(name).expanduser()), root_dir=folder, recursive=True)  # noqa: PTH207
+            matches = glob.glob(str(expanded(name)), root_dir=folder, recursive=True)  # noqa: PTH207
             found = [folder / match for match in matches]
     except (OSError, ValueError, RuntimeError):
         return []
     return sorted(str(file) for file in found if file.is_file())
 
 
-def named_in(query: str, folder: Path) -> list[str]:
-    """The files that a query may read. DuckDB looks in the working folder too."""
-    words = re.findall(r"""'([^']*)'|"([^"]*)"|(\w+(?:\.\w+)+)""", query)
-    names = {name for word in words if re.search(r"\w|^\*", name := "".join(word))}  # '/' is not meant as one
-    return [path for name in names for root in {folder, Path()} for path in find(name, root)]
+def _is_data(path: Path) -> bool:
+    """Not in a place like .ipynb_checkpoints or _temporary, which hold copies."""
+    hidden = any(part.startswith((".", "_")) and "=" not in part for part in path.parts)
+    return path.suffix.lower() in SUFFIXES and not hidden
 
 
 def beside(name: str, folder: Path) -> list[str]:
@@ -103,11 +110,15 @@ def scan(
     if len(formats) > 1:
         raise UndiluteError(f"{source.table} matches files of several formats: {listing(sorted(formats))}.")
     if formats == {"parquet"}:
-        return f"read_parquet([{', '.join(map(_path, paths))}], union_by_name = true)", None
+        listed = f"read_parquet([{', '.join(map(_path, paths))}], union_by_name = true"
+        own = engine.describe(f"FROM {listed}, hive_partitioning = false)") if "=" in paths[0] else {}
+        return f"{listed}{_unshadowed(paths[0], own)})", None
     if formats == {"json"}:
         file = TextFile({path: _json(engine, path) for path in paths})
     else:
         sniffed = {path: _csv(engine, path, source, expected) for path in paths}
+        if len({found[2] for found in sniffed.values()}) > 1:
+            raise UndiluteError(f"{source.table} matches files with different separators. Save them alike.")
         _, first_line, delimiter = sniffed[paths[0]]
         file = TextFile({path: found[0] for path, found in sniffed.items()}, first_line, delimiter)
     if len(paths) == 1:
@@ -119,6 +130,12 @@ def _path(path: str) -> str:
     return _SQL.literal(glob.escape(path))
 
 
+def _unshadowed(path: str, columns: Iterable[str]) -> str:
+    """A folder like day=2026-02-01 gives a column, but must not replace the file's own."""
+    folders = {part.partition("=")[0].casefold() for part in Path(path).parent.parts if "=" in part}
+    return ", hive_partitioning = false" if folders & {name.casefold() for name in columns} else ""
+
+
 def _struct(types: dict[str, str]) -> str:
     return (
         "{" + ", ".join(f"{_SQL.literal(name)}: {_SQL.literal(kind)}" for name, kind in types.items()) + "}"
@@ -127,11 +144,13 @@ def _struct(types: dict[str, str]) -> str:
 
 def _json(engine: Engine, path: str) -> str:
     """Scalars are read as text, so that ids and dates follow the same rules as in a CSV."""
-    described = engine.fetch(f"DESCRIBE SELECT * FROM read_json({_path(path)}, sample_size = -1)")
+    guessing = "sample_size = -1, field_appearance_threshold = 0, map_inference_threshold = -1"
+    guessing += ", dateformat = 'iso', timestampformat = 'iso', hive_partitioning = false"
+    described = engine.fetch(f"DESCRIBE SELECT * FROM read_json({_path(path)}, {guessing})")
     types = {
         name: kind if re.search(r"^(STRUCT|MAP)|\]$", kind) else "VARCHAR" for name, kind, *_ in described
     }
-    return f"read_json({_path(path)}, columns = {_struct(types)})"
+    return f"read_json({_path(path)}, columns = {_struct(types)}{_unshadowed(path, types)})"
 
 
 def _csv(engine: Engine, path: str, source: Source, expected: list[str]) -> tuple[str, int, str]:
@@ -163,6 +182,7 @@ def _csv(engine: Engine, path: str, source: Source, expected: list[str]) -> tupl
         f"delim = {_SQL.literal(delimiter)}, quote = {_SQL.literal(quote)}, escape = {_SQL.literal(escape)}"
     )
     typed = _struct(dict.fromkeys(names, "VARCHAR"))
+    options += f", nullstr = ['', '\\N', 'NULL']{_unshadowed(path, names)}"  # as databases export them
     return (
         f"read_csv({options}, {dialect}, skip = {skip}, auto_detect = false, columns = {typed})",
         skip + 2,

@@ -3,6 +3,7 @@
 A reading is used only if it fits every value. Where two fit and disagree, the user has to choose.
 """
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -16,6 +17,7 @@ from undilute.sql.table import Needs, Table, when
 DOUBT, ALWAYS = "undilute_doubt", "true"
 _SQL = Dialect()
 _MISSING = "('', 'na', 'n/a', '#n/a', 'nan', 'null', 'none', 'nat', '<na>', '\\n')"
+_GAPS = "('NA', 'NaN', 'nan', '<NA>', '#N/A')"
 _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
 _NAMED_MONTHS = ("%d/%b/%Y", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%Y/%b/%d")
 
@@ -105,8 +107,11 @@ class _TextColumn:
         """Labels and ids are text, NA included. Whole numbers say the same and join faster."""
         text = _SQL.without_point_zero(self.sql)
         cast = f"TRY_CAST({text} AS BIGINT)"
-        changed = f"CAST({cast} AS VARCHAR) IS DISTINCT FROM {text}"
-        if self._first(changed) is None:
+        # Among whole numbers, NA is R's or pandas's gap. Alone, it is Namibia.
+        changed = f"CAST({cast} AS VARCHAR) IS DISTINCT FROM {text} AND {self.sql} NOT IN {_GAPS}"
+        if self._first(changed) is None and (
+            self._first(f"{cast} IS NOT NULL") or not self._first(f"{self.sql} = 'NA'")
+        ):
             return cast
         if rounded := self._example(
             f"{self.sql} ILIKE '_%e+1_' AND TRY_CAST({self.sql} AS DOUBLE) IS NOT NULL"
@@ -146,8 +151,11 @@ class _TextColumn:
         return self.whole() or self._fitting(f"TRY_CAST({self.sql} AS DOUBLE)")
 
     def _iso(self, kind: str) -> str:
-        # The guard keeps 03/04/26 from being read as the year 3.
-        return when(f"{self.sql} LIKE '____-%'", f"TRY_CAST({self.sql} AS {kind})")
+        """The guard keeps 03/04/26 from being the year 3. Snowflake leaves a space before the offset."""
+        text = (
+            rf"regexp_replace({self.sql}, ' ([-+][0-9:]+|Z)$', '\1')" if kind == "TIMESTAMPTZ" else self.sql
+        )
+        return when(f"{self.sql} LIKE '____-%'", f"TRY_CAST({text} AS {kind})")
 
     def _spelled(self, *days: str) -> str:
         formats = ", ".join(_SQL.literal(day + clock) for day in days for clock in _CLOCKS)
@@ -161,6 +169,11 @@ class _TextColumn:
                 return found
         # Reading with a zone is slow, and needed only if some value has one.
         zoned = self._example(f"regexp_matches({self.sql}, ':[0-9.]+ ?[-+A-Za-z]')")
+        if zoned and (value := self._example(f"{self.sql} SIMILAR TO '.* [ABCIS]ST'")):
+            raise UndiluteError(
+                f"{self._place(value)}: the zone of {value!r} is ambiguous, since several countries use "
+                "those letters. Write an offset like +01:00, or leave the zone out and set `timezone`."
+            )
         if (found := self._fitting(self._iso("TIMESTAMPTZ" if zoned else "TIMESTAMP"))) or given:
             return found
         year_first = when(f"{self.sql} SIMILAR TO '[0-9]{{4}}.*'", self._spelled("%Y/%m/%d", "%Y/%b/%d"))
@@ -210,7 +223,9 @@ class _TextColumn:
         counts = ", ".join(f"COUNT({reading})" for reading in readings)
         [fitted] = self.engine.fetch(f"SELECT {counts} FROM {self.table.sql}")
         value = self._example(f"{readings[fitted.index(max(fitted))]} IS NULL") or self._example("true") or ""
+        advice = f"Correct the value or, if the whole column is spelled so, set the source's {key}."
+        if wanted == "a number" and re.search(r"[$€£¥%]", value):
+            advice = "Save the numbers without their currency or percent sign."
         raise UndiluteError(
-            f"{self._place(value)}: {value!r} in column {self.name!r} is not {wanted}. "
-            f"Correct the value or, if the whole column is spelled so, set the source's {key}."
+            f"{self._place(value)}: {value!r} in column {self.name!r} is not {wanted}. {advice}"
         )

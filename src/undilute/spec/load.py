@@ -11,6 +11,7 @@ from typing import Any
 
 from undilute import limits
 from undilute.errors import UndiluteError
+from undilute.output import expanded
 from undilute.spec.models import Experiment
 
 Spec = Experiment | Mapping[str, Any] | str | os.PathLike[str]
@@ -25,7 +26,7 @@ def load(spec: Spec) -> Experiment:
         raise UndiluteError(
             "A spec is a TOML file's path, a dict or an Experiment. Pass frames in `tables=`."
         )
-    path = Path(spec).expanduser()
+    path = expanded(spec)
     with located(path):
         experiment = Experiment(**_read(path))
     experiment._file = path

@@ -11,7 +11,9 @@ SECOND = 1_000_000  # all times are microseconds since 1970, in UTC
 DAY = 86_400 * SECOND
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _SECONDS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800}
-_DURATION = re.compile(r"(\d{1,9}(?:\.\d+)?) ?(s|m|h|d|w|(?:second|minute|hour|day|week)s?)", re.IGNORECASE)
+_DURATION = re.compile(
+    r"(\d{1,9}(?:\.\d+)?) ?(s|(?-i:m)|h|d|w|(?:second|minute|hour|day|week)s?)", re.IGNORECASE
+)
 
 
 def label(value: object) -> str:
@@ -47,8 +49,8 @@ def lift(value: object) -> float:
         parsed = fraction(value)
     except ValueError as error:
         raise UndiluteError(f"lift: {error}") from None
-    if parsed == 0 or parsed <= -1:
-        raise UndiluteError("lift: it must be above -100%, and not 0.")
+    if abs(parsed) < 1e-6 or parsed <= -1:
+        raise UndiluteError("lift: it must be above -100%, and at least 0.0001% away from 0.")
     return parsed
 
 

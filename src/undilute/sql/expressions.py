@@ -25,7 +25,8 @@ class Expression:
     text: str  # as the user wrote it
     sql: str
     columns: tuple[str, ...]
-    textual: frozenset[str] = frozenset()  # columns that it compares with text like '1.10'
+    textual: frozenset[str] = frozenset()  # columns that it uses as text, so that 1.10 must stay 1.10
+    tested: frozenset[str] = frozenset()  # columns that it only tests for NULL
     column: str | None = None  # set if the expression is just a column
 
 
@@ -55,7 +56,7 @@ def read(
         or any(column not in text for column in columns)
     ):
         sql = _portable(tree, where, dialect).sql(dialect.name, comments=False)
-    return Expression(text, f"({sql}\n)" if "--" in sql else f"({sql})", columns, _textual(tree))
+    return Expression(text, f"({sql}\n)" if "--" in sql else f"({sql})", columns, *_uses(tree))
 
 
 def one_statement(text: str, dialect: Dialect) -> str:
@@ -142,17 +143,35 @@ def _check_aggregates(tree: "exp.Expr", text: str, per_session: bool) -> None:
         )
 
 
-def _textual(tree: "exp.Expr") -> frozenset[str]:
+def _uses(tree: "exp.Expr") -> tuple[frozenset[str], frozenset[str]]:
+    """The columns that are only used as text, and those that are only tested for NULL."""
     from sqlglot import exp
 
-    def spells_a_number(test: "exp.Expr") -> bool:
-        texts = (node.name for node in test.iter_expressions() if node.is_string)
-        return any(re.fullmatch(r"[-+\d.,%_]*\d[\d.,%_]*", text) for text in texts)
+    uses: dict[str, set[str]] = {}
+    for node in tree.find_all(exp.Column):
+        use = (
+            "tested" if isinstance(node.parent, exp.Is) and node.parent.expression == exp.null() else "value"
+        )
+        uses.setdefault(node.parts[0].name, set()).add("text" if _is_used_as_text(node) else use)
+    textual = frozenset(name for name, own in uses.items() if own - {"tested"} == {"text"})
+    return textual, frozenset(name for name, own in uses.items() if own == {"tested"})
 
-    tests = filter(spells_a_number, tree.find_all(exp.EQ, exp.NEQ, exp.In, exp.Like, exp.ILike))
-    return frozenset(
-        node.name for test in tests for node in test.iter_expressions() if isinstance(node, exp.Column)
-    )
+
+def _is_used_as_text(node: "exp.Expr") -> bool:
+    """Whether it goes into a function of text, or meets a string that is not a date, true or false."""
+    from sqlglot import exp
+
+    parent = node.parent
+    if isinstance(
+        parent, exp.Lower | exp.Upper | exp.Trim | exp.Like | exp.ILike | exp.StartsWith | exp.Contains
+    ):
+        return True
+    if not isinstance(
+        parent, exp.EQ | exp.NEQ | exp.NullSafeEQ | exp.NullSafeNEQ | exp.In | exp.Coalesce | exp.Nullif
+    ):
+        return False
+    texts = [one.name for one in parent.iter_expressions() if one.is_string]
+    return any(not re.fullmatch(r"(?i)true|false|\d{4}-\d\d-\d\d.*", text) for text in texts)
 
 
 def _is_boolean(node: "exp.Expr", table: Table) -> bool:

@@ -40,11 +40,12 @@ class Needs:
     numbers: set[str] = field(default_factory=set)
     values: set[str] = field(default_factory=set)  # of whichever type fits
     kept: set[str] = field(default_factory=set)  # as they come
+    spare: set[str] = field(default_factory=set)  # the same, though no number depends on them
     lenient: bool = False  # leave an unclear column as text, when it is only being looked at
 
     @property
     def columns(self) -> list[str]:
-        return sorted(self.labels | self.times | self.numbers | self.values | self.kept)
+        return sorted(self.labels | self.times | self.numbers | self.values | self.kept | self.spare)
 
 
 @dataclass(frozen=True)

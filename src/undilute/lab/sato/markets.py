@@ -12,6 +12,7 @@ from undilute.engines import connect, files
 from undilute.engines.base import Engine
 from undilute.errors import UndiluteError
 from undilute.lab.sato.factors import factorise, probabilities
+from undilute.output import expanded
 from undilute.spec.models import Source
 from undilute.sql.table import Stage, select
 from undilute.stats.moments import Array
@@ -91,7 +92,7 @@ def load_market(data: str | os.PathLike[str] | None = None, seed: int = 0) -> Ma
     rng = np.random.default_rng([seed, 1])
     if data is None:
         return _synthetic(rng)
-    path = Path(data).expanduser()
+    path = expanded(data)
     if not path.exists():
         raise UndiluteError(
             f"There is no {path}. Give Complete Journey's folder, or MovieLens's ratings file."
