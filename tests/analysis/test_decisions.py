@@ -222,3 +222,12 @@ def test_a_tiny_arm_of_yes_and_no_is_no_proof(control, treatment):
     exact = stats.hypergeom.pmf(0, control + treatment, y.sum(), treatment)  # twice the mid-p of one tail
     assert found.p == pytest.approx(exact, rel=0.25)
     assert found.ci[0] < 0 < found.ci[1]
+
+
+def test_segments_on_very_different_scales_give_cochrans_test():
+    rng, plan = np.random.default_rng(0), np.repeat(["free", "team", "large"], [20_000, 1_000, 1_000])
+    y = rng.normal(1, 1, len(plan)) * np.select([plan == "free", plan == "team"], [0.001, 100], 10_000)
+    result = flat({"v": arms(len(plan)), "plan": plan, "y": y}, analysis={"segments": ["plan"]})
+    effects, errors = np.array([(e.effect, e.se) for e in result.effects if e.headline and e.segment]).T
+    statistic = (((effects - np.average(effects, weights=errors**-2)) / errors) ** 2).sum()
+    assert result.differences[0].p == pytest.approx(stats.chi2.sf(statistic, 2), rel=0.02)

@@ -455,3 +455,14 @@ def test_a_label_or_a_gap_that_treatment_moved_is_reported(late):
     y = X + (V == "treatment")
     result = flat({"v": V, "y": y, "x": late(y)}, {"mean": "y", "covariates": ["x"]})
     assert "share of units" in message(result, "history_imbalance")
+
+
+def test_where_reaches_every_aggregate_of_a_session():
+    metrics = {
+        name: {"events": "e", "per": "session", "mean": sql, "where": "kind = 'a'"}
+        for name, sql in (("usual", "avg(amount)"), ("rare", "mean(amount) FILTER (WHERE amount > -99)"))
+    }
+    result = undilute.analyze(spec_of(metrics), logs())
+    assert row(result, metric="rare").effect == pytest.approx(row(result, metric="usual").effect)
+    with pytest.raises(UndiluteError, match=r"count\(\*\)"):
+        undilute.analyze(spec_of({"m": metrics["usual"] | {"mean": "count_star()"}}), logs())

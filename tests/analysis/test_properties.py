@@ -144,7 +144,7 @@ def covariates(tables, folder):
     with connect(None, tables, folder, "UTC") as engine:
         setups = set_up(prepare(engine, load(with_history(spec_of()))))
         columns = [column.sql for setup in setups for column in setup.known(setup.outcome)]
-        return engine.fetch(f"SELECT {', '.join(columns)} FROM _units ORDER BY __unit")
+        return engine.fetch(f"SELECT {', '.join(columns)} FROM _units ORDER BY __key")
 
 
 @settings(max_examples=3)

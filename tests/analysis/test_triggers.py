@@ -234,3 +234,42 @@ def test_a_triggered_session_counts_whole_in_another_source():
     )
     result = undilute.analyze(spec, {"a": users, "e": searches, "orders": orders})
     assert row(result, "triggered").control_value == 10
+
+
+def browsing(users=4_000):
+    """Each user views three pages in one session. Some then meet an error, and treatment keeps them going."""
+    a = pd.DataFrame({"user": range(users), "variant": arms(users), "at": START})
+    errors = a[a["user"] % 10 == 0].assign(at=START + pd.Timedelta("301s"), fired=True)
+    later = errors[errors["variant"] == "treatment"].assign(at=START + pd.Timedelta("361s"))
+    views = pd.concat([*[a.assign(at=START + pd.Timedelta("61s"))] * 3, later]).assign(session=1)
+    events = {
+        "e": {"table": "e", "time": "at", "session": "session"},
+        "errors": {"table": "errors", "time": "at"},
+    }
+    metrics = {
+        "views": {"events": "e", "count": "*"},
+        "depth": {"events": "e", "per": "session", "sum": "count(*)"},
+    }
+    spec = spec_of(metrics, events=events, trigger={"events": "errors", "when": "fired"})
+    return spec, {"a": a, "e": views, "errors": errors}
+
+
+def test_a_session_that_treatment_prolongs_is_no_covariate_and_a_log_of_exposures_is_a_trigger():
+    result = undilute.analyze(*browsing())
+    assert not codes(result, "warning") and result.coverage.units == 0.1
+    for metric, control in (("views", 0), ("depth", 3)):
+        assert row(result, metric=metric).effect == pytest.approx(0.1, abs=0.005)
+        found = row(result, "triggered", metric)
+        assert (found.control_value, found.effect) == pytest.approx((control, 1))
+
+
+@pytest.mark.parametrize("method", ["model6", "model7"])
+def test_units_that_a_mean_leaves_out_do_not_move_the_papers_rows(method):
+    world = WORLD.draw()
+    spec, a = world.spec | {"analysis": {"methods": "all"}}, pd.DataFrame(world.tables["assignments"])
+    idle = pd.concat([a, a[:5_000].assign(user_id=a["user_id"] + len(a))])
+    one, other = (
+        row(undilute.analyze(spec, world.tables | {"assignments": table}), method, "success_rate")
+        for table in (a, idle)
+    )
+    assert (one.effect, one.se, *one.ci) == pytest.approx((other.effect, other.se, *other.ci))

@@ -134,3 +134,24 @@ def test_cancelling_refunds_do_not_move_a_unit_between_strata():
         {"v": arms(1_000), "y": np.arange(1_000) % 7, "history": history}, {"sum": "y", "strata": "auto"}
     )
     assert result.strata[0].control_units + result.strata[0].variant_units == 500
+
+
+def test_a_segment_keeps_its_own_mix_of_strata():
+    rng, v = np.random.default_rng(0), arms(20_000)
+    ios = rng.random(len(v)) < 0.5
+    rich = rng.random(len(v)) < np.where(ios, 0.9, 0.1)
+    table = {"v": v, "ios": ios, "rich": rich * 1, "y": rng.normal(5, 1, len(v)) + rich * (v == "treatment")}
+    strata = {"by": "rich", "weights": {"0": int((~rich).sum()), "1": int(rich.sum())}}
+    result = flat(table, {"sum": "y", "strata": strata}, analysis={"segments": ["ios"]})
+    for segment in ({"ios": "false"}, {"ios": "true"}):
+        assert row(result, "population", segment=segment).effect == pytest.approx(
+            row(result, segment=segment).effect
+        )
+
+
+def test_a_heavily_weighted_small_stratum_is_no_disagreement():
+    strata = {"by": "small", "weights": {"0": 0.4, "1": 0.6}}
+    for seed in range(15):
+        y = np.random.default_rng(seed).normal(10, 1, 4_000)
+        table = {"v": arms(len(y), seed=seed), "small": (np.arange(len(y)) < 200) * 1, "y": y}
+        assert "tail_disagrees" not in codes(flat(table, {"sum": "y", "strata": strata}))

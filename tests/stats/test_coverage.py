@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import scenes
 from repeats import draws, estimate, populations, repeat
+from support import flat
 
 from undilute.lab.worlds import Search
 from undilute.stats.sequential import Bound
@@ -82,3 +83,15 @@ def test_daily_looks_rarely_err_with_the_sequential_bound():
         ours.append((np.abs(looks.score()) > Bound(0.05, 3_500).score(looks.fit.units)).any())
         naive.append((np.abs(looks.welch_score()) > 1.96).any())
     assert np.mean(ours) <= 0.05 < 0.15 < np.mean(naive)
+
+
+def test_a_few_clusters_of_uneven_size_keep_the_error_rate():
+    """Each segment is an A/A test of 15 schools against 15."""
+    rng, p = np.random.default_rng(0), []
+    for _ in range(20):
+        pupils = np.ceil(rng.lognormal(4, 1, 3_000))
+        table = {"v": np.arange(3_000) % 2, "test": np.arange(3_000) // 30, "pupils": pupils}
+        table["passed"] = rng.binomial(pupils.astype(int), rng.beta(8, 8, 3_000))
+        result = flat(table, {"ratio": ["passed", "pupils"]}, analysis={"segments": ["test"]})
+        p += [effect.p for effect in result.effects if effect.headline and effect.segment]
+    assert 0.03 < np.mean(np.array(p) < 0.05) < 0.062

@@ -29,7 +29,7 @@ def audit(prepared: Prepared) -> list[Finding]:
     for measure in prepared.plan.flat:
         findings += _gaps(prepared, measure.name, prepared.census.gaps.get(f"{measure.prefix}_gaps", 0))
     for source in prepared.plan.sources:
-        findings += _events(prepared, source)
+        findings += [one for one in _events(prepared, source) if one not in findings]
     return findings + _uncut(prepared)
 
 

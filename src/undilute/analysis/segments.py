@@ -36,7 +36,11 @@ def group(
         findings.append(Finding("segments_pooled", "info", None, message))
     engine.define(_numbered(prepared, labels, kept))
     grouping = Grouping(
-        name, "_segments", ("__segment",), lambda keys: keys[:, 0] == np.arange(len(segments))[:, None]
+        name,
+        "_segments",
+        ("__segment",),
+        lambda keys: keys[:, 0] == np.arange(len(segments))[:, None],
+        splits_units=True,
     )
     return grouping, segments, findings
 
@@ -76,6 +80,8 @@ def _q_test(effects: list[Effect], bound: float) -> float | None:
     estimates, low, high = table.T
     tiny = 1e-6 * (high - low)
     below, above = (np.maximum(side, tiny) / bound for side in (estimates - low, high - estimates))
-    common = np.linspace(estimates.min(), estimates.max(), 2001)[:, None]
+    # Between two neighbouring estimates the sides are fixed, so the best common effect is a weighted mean.
+    weights = np.where(estimates[:, None] < estimates, below, above) ** -2.0
+    common = (weights @ estimates / weights.sum(1))[:, None]
     statistic = (((estimates - common) / np.where(common < estimates, below, above)) ** 2).sum(1).min()
     return chi_square_p(float(statistic), len(table) - 1)

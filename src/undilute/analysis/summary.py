@@ -25,7 +25,7 @@ from undilute.sql.summaries import COUNT, Layout
 from undilute.sql.units import UNITS
 from undilute.stats.estimator import Design, Fit
 from undilute.stats.inference import Estimate, Tails
-from undilute.stats.moments import COUNTED, FIRST_COVARIATE, Array, Moments
+from undilute.stats.moments import COUNTED, FIRST_COVARIATE, Array, Moments, divide
 from undilute.stats.residuals import Extremes, size_coefficients, units_needed
 
 # Up to this many units, one query for all their columns is cheaper than a ranking for each method.
@@ -70,6 +70,7 @@ class Grouping:
     table: str = UNITS
     keys: tuple[str, ...] = ()
     views: Callable[[Array], Array] = _everyone  # from cells × keys to views × cells
+    splits_units: bool = False  # each view holds a part of the units, with its own mix of strata
 
 
 EVERYONE = Grouping()
@@ -91,16 +92,21 @@ class Summary:
 
     @cached_property
     def design(self) -> Design:
-        method, recipe = self.method, self.method.recipe
+        method, recipe, weights = self.method, self.method.recipe, self.method.weights
+        if weights and self.grouping.splits_units:
+            units = np.bincount(self.cells.keys[:, STRATUM], self.cells.sums[:, COUNT], len(weights))
+            weights = tuple(divide(np.array(weights), units).tolist())
         return Design(
-            recipe.form,
-            method.theta,
-            recipe.required,
-            recipe.structural,
-            "none" if method.strata is None else "ordered" if method.strata.ordered else "labels",
-            method.weights,
-            method.untriggered is not None,
-            tuple(self.slots.shifts[:COUNTED]),
+            form=recipe.form,
+            theta=method.theta,
+            required=recipe.required,
+            structural=recipe.structural,
+            strata="none" if method.strata is None else "ordered" if method.strata.ordered else "labels",
+            weights=weights,
+            per_unit=self.grouping.splits_units,
+            typical=method.untriggered is not None,
+            counted_only=recipe.counted_only,
+            offsets=tuple(self.slots.shifts[:COUNTED]),
         )
 
     @property

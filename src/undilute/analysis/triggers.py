@@ -8,6 +8,7 @@ from undilute.analysis import checks
 from undilute.analysis.checks import Question
 from undilute.analysis.methods import PAPER_ROWS, TriggerUse, row_names
 from undilute.analysis.metrics import Setup
+from undilute.analysis.prepared import Prepared
 from undilute.analysis.summary import Summariser
 from undilute.records import Check, Coverage, Finding
 from undilute.sql import recipes
@@ -18,6 +19,7 @@ from undilute.sql.units import UNITS
 
 _NO_TRIGGER = "The headline does not use the trigger."
 _USER_SCOPE = "The headline falls back to user scope."
+_NEARLY_ALL = 0.8
 _FEWEST_TRIGGERED = 2  # in each arm; with fewer, the noise of triggered units cannot be estimated
 
 
@@ -68,7 +70,7 @@ def _review_trigger(
 ) -> TriggerUse | None:
     """What every metric must do instead, if the trigger itself cannot be used."""
     units, alpha = summariser.prepared.units, summariser.prepared.experiment.analysis.alpha
-    if not triggered.any() or _always_fires(summariser, columns):
+    if not triggered.any() or _always_fires(summariser.prepared, columns, triggered.sum() / units.sum()):
         how = "always" if triggered.any() else "never"
         message = (
             f"The trigger {how} fires, so it tells no part of the data from another. "
@@ -106,9 +108,14 @@ def _review_trigger(
     return None
 
 
-def _always_fires(summariser: Summariser, columns: Triggering) -> bool:
+def _always_fires(prepared: Prepared, columns: Triggering, share: float) -> bool:
+    """In every row of its source. A log of exposures is like that, but leaves out the units that tell."""
+    spec = prepared.experiment
+    elsewhere = spec.trigger and any(metric.events != spec.trigger.events for metric in spec.metrics.values())
+    if elsewhere and share < _NEARLY_ALL:
+        return False
     quiet = f"{total(columns.sessions, LIVE)} > {columns.fired}"
-    return not summariser.prepared.engine.fetch(f"SELECT 1 FROM {UNITS} WHERE {quiet} LIMIT 1")
+    return not prepared.engine.fetch(f"SELECT 1 FROM {UNITS} WHERE {quiet} LIMIT 1")
 
 
 def _review_metrics(summariser: Summariser, setups: list[Setup], columns: Triggering, result: Review) -> None:

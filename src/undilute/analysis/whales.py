@@ -205,7 +205,7 @@ def _disagreement(setup: Setup, rows: list[Row], by_stratum: Summary | None) -> 
         total = totals[row.arm]
         if not (row.effect.headline and row.estimate and total):
             continue
-        pairs = [("The total", total, "the headline", row.estimate, 0.0)]
+        pairs = [("The total", total, "the headline", row.estimate, False)]
         if (
             by_stratum
             and by_stratum.design.strata == "ordered"
@@ -215,7 +215,7 @@ def _disagreement(setup: Setup, rows: list[Row], by_stratum: Summary | None) -> 
                 by_stratum.estimate(total.arm, _only(by_stratum.fit, some))
                 for some in (slots[-1:], slots[:-1])
             )
-            pairs.insert(0, ("The top stratum", top, "the others", rest, 1.0))
+            pairs.insert(0, ("The top stratum", top, "the others", rest, True))
         for name, one, other_name, other, independent in pairs:
             if _lifts_differ(one, other, independent):
                 message = (
@@ -228,11 +228,8 @@ def _disagreement(setup: Setup, rows: list[Row], by_stratum: Summary | None) -> 
     return findings
 
 
-def _lifts_differ(one: Estimate, other: Estimate, independent: float) -> bool:
-    """Whether the gap passes the margins that face it.
-
-    Within a total, the other's noise is already counted.
-    """
+def _lifts_differ(one: Estimate, other: Estimate, independent: bool) -> bool:
+    """Whether the gap passes the margins that face it. Of two on the same units, the wider holds both."""
     gap = one.lift[0] - other.lift[0]
     bound = np.array([normal_bound(CHECK_ALPHA)])
     margins = [
@@ -240,4 +237,4 @@ def _lifts_differ(one: Estimate, other: Estimate, independent: float) -> bool:
         / max(estimate.comparison.base.value[0], 1e-300)
         for estimate, upper in ((one, gap < 0), (other, gap > 0))
     ]
-    return bool(abs(gap) > math.hypot(margins[0], independent * margins[1]))
+    return bool(abs(gap) > (math.hypot(*margins) if independent else max(margins)))

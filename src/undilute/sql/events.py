@@ -117,6 +117,7 @@ class Events:
             apart += [when(f"{counted} AND __session IS NULL", sql) for sql in alone]
         columns = keys | {"__phase": "MIN(__phase)", "__rows": "COUNT(*)"}
         columns |= {"__start": "MIN(__start)", "__time": "MAX(__time)"} if log.clock else {}
+        columns |= {"__opened": "MIN(__time)"} if log.clock and self.firing and not self.fires else {}
         columns |= {"__fired": f"MAX({flag(log.fired)})"} if log.fired else {}
         for measure in log.measures:
             if measure.per_session:
@@ -153,30 +154,39 @@ class Events:
             return None
         if self.fires:
             return f"NOT COALESCE({self._fired}, FALSE)"
-        return (
-            "__session IS NOT NULL AND __hit IS NULL"
-            if self.log.session and self.firing.log.session
-            else None
-        )
+        return "__session IS NOT NULL AND __hit IS NULL" if self._knows_fired_sessions else None
+
+    @property
+    def _knows_fired_sessions(self) -> bool:
+        """Whether this source's sessions are matched by id with those of the trigger's source."""
+        firing = self.firing
+        if firing is None or firing.one_row or self.fires or not (self.log.session and firing.log.session):
+            return False
+        return firing.by_session or self.log.by_session
+
+    def _before(self, firing: Firing) -> str:
+        """The condition that a row certainly precedes its unit's first trigger."""
+        # A row of the assignments may hold outcomes from long after its time.
+        if not (self.log.clock and firing.log.clock and (self.fires or not self.log.is_assignments)):
+            return "__whose IS NULL"
+        earlier = "__time < __first"
+        if self._knows_fired_sessions:  # a triggered session counts whole, though its rows here come earlier
+            earlier += " AND __hit IS NULL"
+        elif self.log.by_session and not self.fires:
+            # Treatment may decide whether the session under way goes on, so only a later one shows its end.
+            order = "PARTITION BY __key, __session IS NULL ORDER BY __opened, __time, __session"
+            earlier += f" AND LEAD(__opened) OVER ({order}) < __first"
+        return f"__whose IS NULL OR ({earlier})"
 
     def after_trigger(self) -> Stage:
         """Split the experiment's rows at the first trigger. Ties and doubts go to the touched part."""
         source, part = self._pieces, "__phase"
         if firing := self.firing:
             source += f" LEFT JOIN {TRIGGERED} ON __key = __whose"
-            before = "__whose IS NULL"
-            # A row of the assignments may hold outcomes from long after its time.
-            if self.log.clock and firing.log.clock and (self.fires or not self.log.is_assignments):
-                before += " OR __time < __first"
-            later = ""
-            if self._untriggered_session:
-                later = f" WHEN {self._untriggered_session} THEN {int(Part.LATER)}"
-                if not self.fires:  # a triggered session counts whole, though its rows here come earlier
-                    source += self._join_fired_sessions(firing)
-                    before = f"({before}) AND __hit IS NULL"
-            part = (
-                f"CASE WHEN __phase > 0 THEN __phase WHEN {before} THEN {int(Part.BEFORE)}{later} ELSE 0 END"
-            )
+            source += self._join_fired_sessions(firing) if self._knows_fired_sessions else ""
+            later = self._untriggered_session and f" WHEN {self._untriggered_session} THEN {int(Part.LATER)}"
+            before = f"WHEN {self._before(firing)} THEN {int(Part.BEFORE)}"
+            part = f"CASE WHEN __phase > 0 THEN __phase {before}{later or ''} ELSE 0 END"
         return Stage(self.parted, select({f"{self._pieces}.*": f"{self._pieces}.*", "__part": part}, source))
 
     def _join_fired_sessions(self, firing: Firing) -> str:

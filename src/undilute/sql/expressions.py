@@ -136,11 +136,16 @@ def _check_aggregates(tree: "exp.Expr", text: str, per_session: bool) -> None:
 
     if not per_session and tree.find(exp.AggFunc):
         raise UndiluteError(f'{text!r} is an aggregate. Write a value for one row, or set per = "session".')
-    loose = [node for node in tree.find_all(exp.Column) if not node.find_ancestor(exp.AggFunc, exp.Filter)]
+    # A function that takes nothing, like count_star(), may be an aggregate that `where` would miss.
+    leaves = (node for node in tree.find_all(exp.Column, exp.Anonymous) if not node.expressions)
+    loose = [node for node in leaves if not node.find_ancestor(exp.AggFunc, exp.Filter)]
     if per_session and loose:
-        raise UndiluteError(
-            f'With per = "session", write an aggregate such as max({loose[0].name}), not {text!r}.'
+        example = (
+            f"max({loose[0].name}) or avg({loose[0].name})"
+            if isinstance(loose[0], exp.Column)
+            else "count(*)"
         )
+        raise UndiluteError(f'With per = "session", write an aggregate such as {example}, not {text!r}.')
 
 
 def _uses(tree: "exp.Expr") -> tuple[frozenset[str], frozenset[str]]:
@@ -218,12 +223,10 @@ def _portable(tree: "exp.Expr", where: str, dialect: Dialect) -> "exp.Expr":
         for division in list(root.find_all(exp.Div)):
             division.set("this", exp.cast(division.this, "double", copy=False))
             division.set("expression", exp.func("nullif", division.expression, "0", copy=False))
-    for aggregate in list(root.find_all(exp.AggFunc)) if where else []:
-        condition = exp.var(where)
-        if isinstance(aggregate.parent, exp.Filter):
-            own = aggregate.parent.expression
-            own.set("this", exp.and_(own.this, condition))
-        else:
-            aggregate.replace(exp.Filter(this=aggregate.copy(), expression=exp.Where(this=condition)))
+    for node in list(root.find_all(exp.AggFunc, exp.Filter)) if where else []:
+        if isinstance(node, exp.Filter):
+            node.expression.set("this", exp.and_(node.expression.this, exp.var(where)))
+        elif not isinstance(node.parent, exp.Filter):
+            node.replace(exp.Filter(this=node.copy(), expression=exp.Where(this=exp.var(where))))
     portable: exp.Expr = root.this
     return portable

@@ -23,6 +23,7 @@ class Recipe:
     informative: Column = ONE
     required: int = 0
     structural: int = 0
+    counted_only: bool = False
     form: Literal["plain", "rebased", "diluted", "complier"] = "plain"
 
     @cached_property
@@ -162,13 +163,18 @@ def diluted(outcome: Outcome, scope: Scope) -> Recipe | None:
 
 def model6(outcome: Outcome, trigger: Triggering, scope: Scope) -> Recipe:
     recipe = plain(outcome, _papers_covariates(outcome, trigger, scope))
-    return replace(recipe, touched=outcome.touched(touched_parts(scope)), required=len(recipe.covariates))
+    return replace(_as_in_paper(recipe), touched=outcome.touched(touched_parts(scope)))
 
 
 def model7(outcome: Outcome, trigger: Triggering, scope: Scope) -> Recipe | None:
     recipe = diluted(outcome, scope) if outcome.kind == "mean" else None
     covariates = model6(outcome, trigger, scope).covariates
-    return recipe and replace(recipe, covariates=covariates, required=len(covariates))
+    return recipe and _as_in_paper(replace(recipe, covariates=covariates))
+
+
+def _as_in_paper(recipe: Recipe) -> Recipe:
+    """No covariate is dropped, and every unit has a value."""
+    return replace(recipe, required=len(recipe.covariates), informative=recipe.counted, counted_only=True)
 
 
 def leak(outcome: Outcome, known: tuple[Column, ...], scope: Scope) -> Recipe:

@@ -49,8 +49,17 @@ class UnitPlan:
         grouped = [own] if not self.one_row_each and (own.measures or own.fired) else []
         return [
             Events(log, self.period, self.firing, self.timed, self.dialect.numbers_units)
-            for log in grouped + self.events
+            for whole in grouped + self.events
+            for log in self._pieces_of(whole)
         ]
+
+    def _pieces_of(self, log: Log) -> list[Log]:
+        """Another source's trigger splits rows at its time but keeps sessions whole, so read them apart."""
+        by_row = [measure for measure in log.measures if not measure.per_session]
+        if not self.firing or log.fired or len(by_row) in (0, len(log.measures)):
+            return [log]
+        by_session = [measure for measure in log.measures if measure.per_session]
+        return [replace(log, measures=by_row), replace(log, measures=by_session, stage=f"{log.stage}_whole")]
 
     @property
     def flat(self) -> list[Measure]:
@@ -91,7 +100,7 @@ class UnitPlan:
         return columns
 
     def adding_up(self) -> list[Stage]:
-        stages = [logs.rows(log, self.dialect) for log in self.events]
+        stages = [logs.rows(one.log, self.dialect) for one in self.sources if not one.log.is_assignments]
         if self.firing and self.firing.one_row and self.sources:
             first = {"__whose": "__key", "__first": "__since" if self.assignments.clock else "0"}
             stages.append(Stage(TRIGGERED, select(first, ASSIGNED, "WHERE __fired = 1")))

@@ -25,6 +25,7 @@ from undilute.stats.moments import (
 )
 
 UNITS_PER_COVARIATE = 8
+_FEW_CLUSTERS = 30
 _ARMS = {"pooled": slice(None), "control": slice(0, 1), "treatment": slice(1, None)}
 
 
@@ -42,7 +43,9 @@ class Design:
     structural: int = 0  # of those, how many explain the uninformative units and cost no freedom
     strata: Literal["none", "ordered", "labels"] = "none"
     weights: tuple[float, ...] | None = None
+    per_unit: bool = False  # the weights multiply each stratum's units, as within a segment
     typical: bool = False
+    counted_only: bool = False  # units without a value take no part in the fit
     offsets: tuple[float, ...] = (0.0,) * 6  # what each numerator was shifted by, per unit of its denominator
 
 
@@ -61,7 +64,9 @@ class Fit:
     """A method fitted to a batch of summaries. `untriggered` gives `typical` its weights under a trigger."""
 
     def __init__(self, moments: Moments, design: Design, untriggered: Moments | None = None) -> None:
-        self.design = design
+        if design.counted_only:  # every column of the others is 0
+            moments = Moments(moments.total[..., COUNTED], moments.total, moments.products)
+        self.design, self._unmerged = design, moments.count.sum(1)
         self.slots = np.zeros(moments.count[:, 0].shape, int)
         if design.strata == "none":
             self.moments = moments.pooled(2)
@@ -80,7 +85,8 @@ class Fit:
 
     def _weights(self, reference: Moments) -> Array:
         if self.design.weights is not None:
-            weights = strata.merged_weights(np.array(self.design.weights), self.slots)
+            given = np.array(self.design.weights) * (self._unmerged if self.design.per_unit else 1)
+            weights = strata.merged_weights(given, self.slots)
         elif self.design.typical:
             weights = strata.precision_weights(reference, self.design.offsets[NUMERATOR])
             weights = np.where(weights.any(-1, keepdims=True), weights, self.shares)
@@ -212,12 +218,16 @@ class Fit:
         With r residual degrees of freedom and k covariates, residuals shrink by (r − k) / r, and the
         error in θ adds (r − 1) / (r − 1 − k). Both are 1 without covariates.
         """
-        freedom = np.maximum(self.evidence - 1, 0)
-        residual = freedom.sum(1)
+        residual = np.maximum(self.evidence[:, _ARMS[self.design.theta]] - 1, 0).sum(1)
         kept, hidden = (
             np.maximum(1 - self.rank / np.maximum(r, 1), 0.05)[:, None] for r in (residual, residual - 1)
         )
-        few = _bessel(self.evidence) / _bessel(self.moments.total[..., COUNTED])
+        # A few uneven clusters are worth (Σd)² / Σd² equal ones. The large ones also pull the ratio towards
+        # themselves, which takes Bessel's correction a second time.
+        equal = divide(self.moments.total[..., DENOMINATOR] ** 2, self.moments.squares[..., DENOMINATOR])
+        units = np.where(equal < _FEW_CLUSTERS, np.minimum(self.evidence, equal), self.evidence)
+        freedom = np.maximum(units - 1, 0)
+        few = _bessel(units) ** 2 / _bessel(self.evidence) / _bessel(self.moments.total[..., COUNTED])
         total = cells.sum((1, 2))
         degrees = divide(total**2, (cells**2 / np.maximum(freedom * kept, 1.0)).sum((1, 2)), 1.0)
         return np.maximum(degrees, 1.0), divide((cells * few / (kept * hidden)).sum((1, 2)), total, 1.0)

@@ -144,7 +144,9 @@ class Estimate(Welch):
         lifts[np.isnan(self.lift)] = np.nan
         for item, test in self.tail_tests.items():
             ends = np.array(test.interval(float(bound[item])))
-            effects[item] = ends * self.comparison.stretch[item]
+            low, high = ends * self.comparison.stretch[item]
+            # The test refits θ and a ratio's slope, which one extreme unit can pull far from the estimate's.
+            effects[item] = np.minimum(low, self.effect[item]), np.maximum(high, self.effect[item])
             if not np.isnan(lifts[item]).any():
                 lifts[item] = self._lifts_of(item, effects[item], test)
         return effects, lifts

@@ -12,6 +12,7 @@ import numpy as np
 
 from undilute.stats.estimator import Fit
 from undilute.stats.moments import (
+    COUNTED,
     COVARIATES,
     DENOMINATOR,
     NUMERATOR,
@@ -89,7 +90,7 @@ class Residuals:
     """Each arm's three residuals as linear functions of a unit's centred columns, on the effect's scale."""
 
     def __init__(self, fit: Fit, arm: int, loadings: Array, share: float) -> None:
-        self.arm, self.share, self.slots = arm, share, fit.slots
+        self.arm, self.share, self.slots, self.counted_only = arm, share, fit.slots, fit.design.counted_only
         arms = fit.moments[:, [0, arm]]
         both = arms.pooled(1)[:, 0]
         self.centre, self.units = both.mean, fit.evidence[:, [0, arm]].sum(1)
@@ -132,6 +133,8 @@ class Residuals:
     def test(self, item: int, extremes: Extremes) -> TailTest | None:
         """The tail-aware test, or None where the largest residuals show that Welch's will do."""
         compared = (extremes.arms == 0) | (extremes.arms == self.arm)
+        if self.counted_only:
+            compared &= extremes.columns[:, COUNTED] > 0
         treated = (extremes.arms[compared] == self.arm).astype(int)
         strata = self.slots[item, extremes.strata[compared]]
         centred = extremes.columns[compared] - self.centre[item, strata]
