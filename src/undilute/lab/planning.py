@@ -189,9 +189,10 @@ def _days(row: Plan, summary: Summary, goal: Goal, excess: float, plan: DayPlan)
     """Distinct units grow more slowly than days, so read them off the replay rather than extrapolate."""
     units = summary.fit.units
     detectable = goal.score * _noise(summary, goal, units) * math.sqrt(excess)
-    reached = (detectable <= abs(row.lift or 0)) & (summary.fit.evidence.sum((1, 2)) >= _FEWEST_UNITS)
-    # Early days know their noise badly, so a day counts only if every later one agrees.
-    enough = np.flatnonzero(np.logical_and.accumulate(reached[::-1])[::-1])
+    lift, worst_from_then = abs(row.lift or 0), np.fmax.accumulate(detectable[::-1])[::-1]
+    # Early days know their noise badly, so a day counts only if every later one comes within a tenth.
+    reached = (detectable <= lift) & (worst_from_then <= 1.1 * lift)
+    enough = np.flatnonzero(reached & (summary.fit.evidence.sum((1, 2)) >= _FEWEST_UNITS))
     if len(enough):
         row.days, row.units_by_then = int(enough[0]) + 1, int(units[enough[0]])
     else:
