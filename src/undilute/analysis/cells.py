@@ -86,8 +86,8 @@ def pool(cells: Cells, slots: Slots, weights: Array, arms: Array, shape: tuple[i
     sums = cells.sums[:, slots.used]
     pooled = np.zeros((len(weights), *shape, sums.shape[1]))
     place = arms * shape[1] + cells.keys[:, STRATUM]
-    for cell in set(place.tolist()):
-        chosen = place == cell
+    for cell in (used := set(place.tolist())):
+        chosen = place == cell if len(used) > 1 else slice(None)  # a mask would copy the weights
         pooled[:, cell // shape[1], cell % shape[1]] = weights[:, chosen] @ sums[chosen]
     return slots.moments(pooled)
 

@@ -102,12 +102,16 @@ class Splits:
         for done in range(0, splits, at_once):
             shape = min(at_once, splits - done), self.buckets
             if units == self.units:
-                treated = (rng.random(shape) < share).astype(float)
-                copies = np.ones(shape)
+                treated = rng.random(shape) < share
+                control = ~treated
             else:
-                drawn = np.floor(units / self.units + rng.random(shape))
-                copies, treated = drawn, rng.binomial(drawn.astype(int), share).astype(float)
-            weights = (copies - treated)[:, self.bucket_of], treated[:, self.bucket_of]
+                copies = np.floor(units / self.units + rng.random(shape)).astype(int)
+                treated = rng.binomial(copies, share)
+                control = copies - treated
+            weights = (
+                control.take(self.bucket_of, 1).astype(float),
+                treated.take(self.bucket_of, 1).astype(float),
+            )
             yield [
                 self._batch(pair, slots, weights, share)
                 for pair, slots in zip(self.pairs, self.slots, strict=True)
@@ -150,8 +154,10 @@ class Splits:
         )
 
     def _truth(self, summary: Summary, slots: tuple[Slots, Slots], copies: Array, fit: Fit) -> Array:
-        strata = fit.slots[:, self.cells.keys[:, STRATUM]] if summary.method.strata else np.zeros((1, 1), int)
-        loadings = copies * np.take_along_axis(divide(fit.loadings, fit.everyone.count), strata, 1)
+        loadings = copies  # without strata, a common factor cancels below
+        if summary.method.strata:
+            strata = fit.slots[:, self.cells.keys[:, STRATUM]]
+            loadings = copies * np.take_along_axis(divide(fit.loadings, fit.everyone.count), strata, 1)
         control, treated = (loadings @ self.cells.sums[:, one.totals[: DENOMINATOR + 1]] for one in slots)
         return divide(treated[:, NUMERATOR], treated[:, DENOMINATOR]) - divide(
             control[:, NUMERATOR], control[:, DENOMINATOR]
