@@ -148,7 +148,7 @@ def _define_log(
     try:
         rankers = variants.read(engine, log, Period("UTC", None, None, None, None, None), spec, compared=True)
     except UndiluteError as error:
-        raise UndiluteError(str(error).partition(": ")[2].replace("variant", "ranker")) from None
+        raise UndiluteError(str(error).partition(": ")[2]) from None
     limits.at_most(limits.RANKERS, len(rankers.labels), "rankers")
     bits = " ".join(f"WHEN {arm} THEN {1 << arm}" for arm in range(len(rankers.labels)))
     extra = {"*": "*", "__bit": f"CASE {assigned.arm(rankers.spellings, dialect)} {bits} END"}

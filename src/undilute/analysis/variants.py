@@ -41,8 +41,9 @@ def read(engine: Engine, log: Log, period: Period, spec: Assignments, *, compare
     for value, _, usable in sorted(counts, key=lambda row: str(row[0])):
         if value is not None and label(value) and usable:
             by_key.setdefault(label_key(label(value)), {})[value] = usable
-    advice = f"Is {spec.variant!r} the column of variants, and not an id?"
-    limits.at_most(limits.VARIANTS, len(counts) if len(counts) > most else len(by_key), "variants", advice)
+    advice = f"Is {spec.variant!r} the column of {_noun(log)}s, and not an id?"
+    found = len(counts) if len(counts) > most else len(by_key)
+    limits.at_most(limits.VARIANTS, found, f"{_noun(log)}s", advice)
     shown = {key: label(max(spellings, key=spellings.__getitem__)) for key, spellings in by_key.items()}
     if spec.split and len(shown) > 1:
         _planned(spec, shown, list(shown))  # a split that names other labels says more than a missing control
@@ -58,14 +59,17 @@ def read(engine: Engine, log: Log, period: Period, spec: Assignments, *, compare
     )
 
 
+def _noun(log: Log) -> str:
+    return "variant" if log.is_assignments else "ranker"
+
+
 def _too_few(log: Log, period: Period, shown: dict[str, str]) -> str:
     when = " before the window's end or `as_of`" if log.clock and period.stop is not None else ""
+    noun = _noun(log)
     if not shown:
-        return f"assignments: {log.table.name} has no row with a unit and a variant{when}."
-    return (
-        f"assignments.variant: every unit assigned{when} is in {listing(shown.values())}. "
-        "A test needs two variants."
-    )
+        return f"assignments: {log.table.name} has no row with a unit and a {noun}{when}."
+    labels = listing(shown.values())
+    return f"assignments.variant: every unit assigned{when} is in {labels}. A test needs two {noun}s."
 
 
 def _control(spec: Assignments, shown: dict[str, str]) -> str:

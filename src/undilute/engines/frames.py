@@ -23,7 +23,7 @@ def scannable(frame: Any) -> Any:
 
 
 def _polars_objects(frame: Any) -> list[str]:
-    return [name for name, kind in frame.schema.items() if kind.is_object()]
+    return [name for name, kind in frame.schema.items() if str(kind) == "Object"]
 
 
 def _from_records(records: list[dict[str, Any]]) -> Any:
