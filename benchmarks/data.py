@@ -1,5 +1,7 @@
 """Seeded data for the timings, written as Parquet by DuckDB."""
 
+from pathlib import Path
+
 import duckdb
 
 METRICS = 10
@@ -15,6 +17,10 @@ def _write(path, query):
         connection = duckdb.connect(config={"memory_limit": "4GB"})
         connection.execute(f"SET enable_progress_bar = false; COPY ({query}) TO '{path}'")
     return str(path)
+
+
+def as_csv(path):
+    return _write(Path(path).with_suffix(".csv"), f"FROM '{path}'")
 
 
 def table(folder, users):

@@ -108,8 +108,8 @@ def features(folder, size):
         "tail-aware intervals",
     ]
     shape = folder, size(1_000_000), size(10_000_000)
-    relative(works.feature, [*names, "50 segments", "14 days", "calibrate", "plan"], *shape, repeats=1)
-    relative(works.month, ["plain", "30 days and 50 segments"], *shape, repeats=1)
+    relative(works.feature, [*names, "50 segments", "14 days", "calibrate", "plan"], *shape)
+    relative(works.month, ["plain", "30 days and 50 segments"], *shape)
 
 
 def interfaces(folder, size):
@@ -123,7 +123,7 @@ def interfaces(folder, size):
             kind: measure(
                 works.feature, "trigger and strata", folder, users, rows, kind, text_ids, repeats=2
             )[0]
-            for kind in ("Parquet", "pandas", "Polars", "Arrow")
+            for kind in ("Parquet", "CSV", "pandas", "Polars", "Arrow")
         }
         print(
             f"| {users:,} users, {rows:,} events, {'text' if text_ids else 'integer'} ids |",

@@ -137,7 +137,8 @@ def splits(who, folder, users, count):
 
 def feature(name, folder, users, rows, kind="Parquet", text_ids=False, **options):
     paths = data.logs(folder, users, rows, text_ids)
-    tables = {} if kind == "Parquet" else {path: frame(path, kind) for path in paths}
+    paths = [data.as_csv(path) for path in paths] if kind == "CSV" else paths
+    tables = {} if kind in ("Parquet", "CSV") else {path: frame(path, kind) for path in paths}
     plain, trigger = data.spec(*paths), {"trigger": {"events": "log", "when": "eligible"}}
     sessions = {"events": {"log": plain["events"]["log"] | {"session": "session_id"}}}
     specs = {

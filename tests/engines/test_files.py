@@ -288,3 +288,10 @@ def test_offsets_after_a_space_are_read_and_ambiguous_zones_are_not(tmp_path):
     )
     with pytest.raises(UndiluteError, match="offset"):
         analyse(saved(tmp_path, csv(date_format="%Y-%m-%d 14:00:00 BST")))
+
+
+def test_stray_quotes_do_not_swallow_rows(tmp_path):
+    text = column("1\tplain", '1\t"best tv', "9\tplain", '1\ttv 55"', header="v\ty\tquery", separator="\t")
+    text = text.replace('"best tv', "tv", 1).replace('55"', "55", 1)
+    with pytest.raises(UndiluteError, match="quote"):
+        control_value(saved(tmp_path, text))

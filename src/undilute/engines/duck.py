@@ -206,6 +206,7 @@ class DuckDB(Engine):
         return self._table(f"({reading.select(list(table.columns), table.sql)})", table.name)
 
     def _loaded(self, table: Table, source: Source, needs: Needs, file: files.TextFile) -> Table:
+        file.check_quotes(self)
         if not needs.lenient:
             file.require(self, replace(needs, spare=set()).columns)
         rows = file.load(table, needs.columns)

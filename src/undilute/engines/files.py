@@ -54,6 +54,15 @@ class TextFile:
             if lacking := [name for name in columns if name.casefold() not in own]:
                 raise UndiluteError(f"{path} has no column {lacking[0]!r}, which the other files have.")
 
+    def check_quotes(self, engine: Engine) -> None:
+        """Tab-separated files are often written without quoting, so two stray quotes can swallow rows."""
+        swallowed = "contains(COLUMNS(*)::VARCHAR, chr(9)) AND contains(COLUMNS(*)::VARCHAR, chr(10))"
+        for path, scan in self.scans.items() if self.delimiter == "\t" else ():
+            if engine.fetch(
+                f"SELECT 1 FROM (SELECT {swallowed} FROM {scan}) WHERE greatest(*COLUMNS(*)) LIMIT 1"
+            ):
+                raise UndiluteError(f"{path} has a quote that runs over other rows. Remove or escape it.")
+
     def locate(self, engine: Engine, column: str, value: str) -> str:
         """Where a value first stands. Blank lines and line breaks in values are not counted."""
         for path, scan in self.scans.items():
