@@ -193,6 +193,11 @@ SPECS = {
         trigger={"events": "e", "when": "fired", "scope": "session"},
         analysis={"methods": "all"},
     ),
+    "sessions of another source": spec_of(
+        {"orders": ORDERS, "baskets": ORDERS | {"per": "session", "sum": "max(amount)"}},
+        events=EVENTS | {"e": {"table": "e", "time": "at"}},
+        trigger={"events": "e", "when": "fired"},
+    ),
     "whales": with_history(spec_of({"spend": WHALES}, analysis={"segments": [[ODD, "country"]]})),
     "days": spec_of(
         {"sum": METRICS["sum"]},
