@@ -300,6 +300,8 @@ def identifier(engine: Engine, table: Table, column: str, kinds: set[ColumnType]
 def _are_rounded(engine: Engine, table: Table, column: str) -> bool:
     """Past what a double can tell apart or, if every id fits 32 bits exactly, past what those can."""
     sql = logs.cleaned(table, column, engine.dialect)
+    if not any_row(engine, table, f"ABS({sql}) > {2**24}"):
+        return False
     if any_row(engine, table, f"ABS({sql}) > {2**53}"):
         return True
     if any_row(engine, table, f"{engine.dialect.as_double(f'CAST({sql} AS REAL)')} <> {sql}"):

@@ -20,13 +20,19 @@ _TICKS = (DAY, _HOUR, 30 * _MINUTE, 15 * _MINUTE, 10 * _MINUTE, 5 * _MINUTE, _MI
 _ENOUGH_ROWS = 200
 
 
-def read(engine: Engine, table: Table, column: str, zone: str) -> Clock:
+def as_stored(engine: Engine, table: Table, column: str, zone: str) -> Clock:
+    """Enough to tell when each row starts, though not how long it may last."""
     kind = table.columns[column]
     if kind in ("text", "boolean", "other"):
         raise UndiluteError(f"{column!r} does not hold dates or times. Cast it in a `query`.")
     clock = Clock(column, kind, zone, daily=kind == "date")
     if kind in ("integer", "float"):
         clock = replace(clock, microseconds_per_step=_step(engine, table, column))
+    return clock
+
+
+def read(engine: Engine, table: Table, column: str, zone: str) -> Clock:
+    clock = as_stored(engine, table, column, zone)
     # pandas and spreadsheets store a date as its midnight, which must not pass for a time of day.
     if clock.daily or _all_rows(engine, table, clock.at_midnight(engine.dialect)):
         return replace(clock, daily=True)

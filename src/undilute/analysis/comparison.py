@@ -60,12 +60,13 @@ def compare(engine: Engine, log: Source, outcomes: Source, question: Question) -
     fits = _fits(engine, wanted + [one for recipes in own for one in recipes])
     headline = "preference" if scored.plan.drafted else "doubly_robust" if question.prediction else "ips"
     answer = Answer(kind="comparison", control=scored.rankers[0], findings=scored.findings)
+    skewness = {} if scored.plan.drafted else {arm: _skewness(engine, arm) for arm in arms}
     for (method, arm), found in asked.items():
         if isinstance(found, str):
             fields: dict[str, Any] = {"unavailable": found}
         else:
-            skewness = _skewness(engine, arm) if ESTIMANDS[method] == _CAUSAL else 0.0
-            fields = _numbers(fits[found], question.alpha, skewness)
+            causal = ESTIMANDS[method] == _CAUSAL
+            fields = _numbers(fits[found], question.alpha, skewness[arm] if causal else 0.0)
         about: dict[str, Any] = {"metric": question.outcome, "variant": scored.rankers[arm], "method": method}
         answer.effects.append(
             Effect(**about, headline=method == headline, estimand=ESTIMANDS[method], **fields)

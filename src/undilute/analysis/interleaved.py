@@ -134,13 +134,15 @@ def _define_log(
         "__request": _request(engine, table),
         "__shown": flag(f"{_number(engine, table, 'shown')} <> 0"),
         "__p": _number(engine, table, "propensity"),
-        "__guess": f"COALESCE({_number(engine, table, prediction)}, 0)" if prediction else "0",
-        "__start": clocks.read(engine, table, time, engine.setup.zone).start(dialect)
+        "__start": clocks.as_stored(engine, table, time, engine.setup.zone).start(dialect)
         if time
         else "CAST(NULL AS BIGINT)",
         "__rank": _number(engine, table, "rank") if table.lookup("rank") else "CAST(NULL AS INTEGER)",
-        "__picker": dialect.as_text(cleaned(table, team, dialect), table.columns[team]) if team else "''",
     }
+    if prediction:
+        columns["__guess"] = f"COALESCE({_number(engine, table, prediction)}, 0)"
+    if team:
+        columns["__picker"] = dialect.as_text(cleaned(table, team, dialect), table.columns[team])
     log = Log("log", "_log", table, unit=columns["__unit"])
     engine.define(Stage(log.rows, select(columns, f"{table.sql} AS source")))
     log_checks.check_rows(engine, log.rows)
@@ -152,7 +154,8 @@ def _define_log(
     limits.at_most(limits.RANKERS, len(rankers.labels), "rankers")
     bits = " ".join(f"WHEN {arm} THEN {1 << arm}" for arm in range(len(rankers.labels)))
     extra = {"*": "*", "__bit": f"CASE {assigned.arm(rankers.spellings, dialect)} {bits} END"}
-    extra["__team"] = _team(engine, log.rows, rankers.labels) if team else "0"
+    if team:
+        extra["__team"] = _team(engine, log.rows, rankers.labels)
     engine.define(
         Stage(LOGGED, select(extra, log.rows, f"WHERE __unit IS NOT NULL AND {extra['__bit']} IS NOT NULL"))
     )

@@ -121,12 +121,13 @@ def _always_fires(prepared: Prepared, columns: Triggering, share: float) -> bool
 def _review_metrics(summariser: Summariser, setups: list[Setup], columns: Triggering, result: Review) -> None:
     analysis, scope = summariser.prepared.experiment.analysis, summariser.prepared.plan.scope
     asked = {setup.name: _questions(setup, columns, scope, analysis.methods) for setup in setups}
-    flat = [question for questions in asked.values() for question in questions.values()]
-    summaries = dict(zip(flat, summariser.summarise([question.method for question in flat]), strict=True))
+    summaries = summariser.by_metric(
+        {name: [one.method for one in own.values()] for name, own in asked.items()}
+    )
     for name, questions in asked.items():
         found = {
-            key: checks.answer(question, summaries[question], analysis.alpha)
-            for key, question in questions.items()
+            key: checks.answer(question, summary, analysis.alpha)
+            for (key, question), summary in zip(questions.items(), summaries[name], strict=True)
         }
         result.checks += [check for answers in found.values() for check in answers]
         failed = {key for key, answers in found.items() if not all(check.passed for check in answers)}

@@ -117,7 +117,9 @@ class DuckDB(Engine):
             return self._table(self._from_query(source, expected), name)
         if name in self.setup.tables:
             return self._table(self._register(name, self.setup.tables[name]), name)
-        paths = [] if self._given and name in self._tables() else files.find(name, self.setup.folder)
+        if self._given and name in self._tables():
+            return self._table(self.dialect.quote(name), name)
+        paths = files.find(name, self.setup.folder)
         if not paths:
             return self._table(self._catalogued(name), name)
         self.files += paths
@@ -146,20 +148,21 @@ class DuckDB(Engine):
 
     def _from_query(self, source: Source, expected: list[str]) -> str:
         """Run once and kept, so that a query which samples gives every stage the same rows."""
-        typed = one_statement(source.query or "", self.dialect)
+        written = one_statement(source.query or "", self.dialect)
 
+        @cache
         def read(name: str) -> str:
             file = source.model_copy(update={"table": name, "query": None})
-            table = self.open(file, [*expected, *re.findall(r"\w+", typed)])
-            whole = re.search(r"(?<!\()\*", typed) or not typed.lower().startswith(("select", "with"))
-            used = {column for column in table.columns if whole or column.casefold() in typed.casefold()}
+            table = self.open(file, [*expected, *re.findall(r"\w+", written)])
+            whole = re.search(r"(?<!\()\*", written) or not written.lower().startswith(("select", "with"))
+            used = {column for column in table.columns if whole or column.casefold() in written.casefold()}
             return self.typed(table, file, Needs(values=used, lenient=True)).sql
 
-        query = queries.with_own_reading(typed, self.setup.folder, read)
+        query = queries.with_own_reading(written, self.setup.folder, read)
         named = [
             f"{self.dialect.quote(name)} AS (SELECT * FROM {self._register(name, frame)})"
             for name, frame in self.setup.tables.items()
-            if name.casefold() in typed.casefold()
+            if name.casefold() in written.casefold()
         ]
         [(search_path,)] = self._run("SELECT current_setting('file_search_path')")
         if not search_path:
@@ -186,8 +189,6 @@ class DuckDB(Engine):
         return [table for (table,) in self._run("SHOW TABLES") if not table.startswith("undilute_")]
 
     def _catalogued(self, name: str) -> str:
-        if name in self._tables():
-            return self.dialect.quote(name)
         for quoted in (self.dialect.qualified(name), self.dialect.quote(name)):
             with suppress(UndiluteError):
                 if Path(name).suffix.lower() not in files.SUFFIXES:

@@ -5,7 +5,7 @@ A reading is used only if it fits every value. Where two fit and disagree, the u
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from undilute.engines.base import Engine
 from undilute.engines.files import TextFile
@@ -26,8 +26,8 @@ _NAMED_MONTHS = ("%d/%b/%Y", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y", "
 class Reading:
     """A cast for each column that needs one, and the conditions that were looked for and that no row met."""
 
-    casts: dict[str, str] = field(default_factory=dict)
-    unseen: list[str] = field(default_factory=list)
+    casts: dict[str, str]
+    unseen: list[str]
 
     def select(self, columns: list[str], source: str, *, flagged: bool = False) -> str:
         """`flagged` adds the column DOUBT, true in a row that would have led to other casts."""
@@ -84,6 +84,9 @@ class _TextColumn:
         """The same, but not a missing value."""
         return self._first(when(condition, f"lower({self.sql}) NOT IN {_MISSING}", "false"))
 
+    def _holds_na(self) -> bool:
+        return self._first(f"{self.sql} = 'NA'") is not None
+
     def _fitting(self, reading: str) -> str | None:
         return reading if self._example(f"{reading} IS NULL") is None else None
 
@@ -104,14 +107,12 @@ class _TextColumn:
         return None if self._example(f"CAST({cast} AS VARCHAR) IS DISTINCT FROM {self.sql}") else cast
 
     def label(self) -> str:
-        """Labels and ids are text, NA included. Whole numbers say the same and join faster."""
+        """Labels and ids are text. Whole numbers say the same and join faster."""
         text = _SQL.without_point_zero(self.sql)
         cast = f"TRY_CAST({text} AS BIGINT)"
         # Among whole numbers, NA is R's or pandas's gap. Alone, it is Namibia.
         changed = f"CAST({cast} AS VARCHAR) IS DISTINCT FROM {text} AND {self.sql} NOT IN {_GAPS}"
-        if self._first(changed) is None and (
-            self._first(f"{cast} IS NOT NULL") or not self._first(f"{self.sql} = 'NA'")
-        ):
+        if self._first(changed) is None and (self._first(f"{cast} IS NOT NULL") or not self._holds_na()):
             return cast
         if rounded := self._example(
             f"{self.sql} ILIKE '_%e+1_' AND TRY_CAST({self.sql} AS DOUBLE) IS NOT NULL"
@@ -191,7 +192,7 @@ class _TextColumn:
         """Whatever type fits. Codes with leading zeros stay text."""
         first = self._example("true")
         if first is None:
-            return f"TRY_CAST({self.sql} AS DOUBLE)" if not self._first(f"{self.sql} = 'NA'") else self.sql
+            return f"TRY_CAST({self.sql} AS DOUBLE)" if not self._holds_na() else self.sql
         if found := self.whole():
             return found
         if not any(character.isdigit() for character in first):

@@ -126,9 +126,10 @@ def _intervals(
         axes.set_ylim(len(drawn) - 0.5, -0.5)
         axes.tick_params(axis="y", length=0)
         axes.spines["left"].set_visible(False)
-        axes.locator_params(axis="x", nbins=5)
         if lifts:
             _percent_ticks(axes.xaxis)
+        else:
+            axes.locator_params(axis="x", nbins=5)
 
     if drawn:
         tall = any("\n" in label for label, *_ in drawn)

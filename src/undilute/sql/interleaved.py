@@ -22,7 +22,10 @@ def _side(ranker: int) -> str:
 
 @dataclass(frozen=True)
 class InterleavedPlan:
-    """`_logged` has __unit, __request, __item, __bit, __shown, __p, __rank, __team, __guess and __start."""
+    """`_logged` has __unit, __request, __item, __bit, __shown, __p, __rank, __start.
+
+    It has __team if `drafted`, and __guess if `predicted`.
+    """
 
     rankers: int
     timed: bool  # both the log and the outcomes have times

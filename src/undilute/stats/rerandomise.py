@@ -108,9 +108,8 @@ class TailTest:
         if amount:
             top -= amount * tops[variable]
             bottom += amount * (amount * bottoms[variable + 2] - 2 * bottoms[variable])
-        if (
-            self.sample.treated_units is None
-        ):  # the numerator's variance is known, so take out the draws' error
+        if self.sample.treated_units is None:
+            # The numerator's variance is known, so the draws' own error in it can be taken out.
             top *= math.sqrt(max(rest, (control + treated) * share * (1 - share)) * DRAWS / (top @ top))
         top /= np.sqrt(np.maximum(bottom, rest, out=bottom), out=bottom)
         top.sort()
