@@ -53,7 +53,8 @@ def _assignments(share: float, units: int) -> tuple[Array, Array]:
 @lru_cache(maxsize=4)
 def _permutations(treated: int, units: int) -> Array:
     """Draws with the arms' own sizes. A few tied values fall on a lattice, which other sizes would blur."""
-    return np.random.default_rng(0).permuted(np.tile(np.arange(units) < treated, (DRAWS, 1)), axis=1).T * 1.0
+    draws = np.tile(np.arange(units) < treated, (DRAWS, 1))
+    return np.random.default_rng(0).permuted(draws, axis=1).T.astype(float)
 
 
 class TailTest:
