@@ -6,10 +6,12 @@ from dataclasses import replace
 from datetime import date, timedelta
 
 import numpy as np
+import pyarrow as pa
 import scenes
 from repeats import draws, estimate, populations, repeat
 
 import undilute
+from undilute.interleaving import interleave
 from undilute.lab.sato import evaluations, recommenders
 from undilute.lab.sato.markets import load_market
 from undilute.lab.worlds import Search, Whales
@@ -141,6 +143,26 @@ def whale_tails(runs):
         runs,
         ["adjusted", "capped"],
     )
+
+
+def one_sided(runs):
+    """Misses low / high where treatment, or showing an item, causes every log-normal purchase."""
+    rng, arm = np.random.default_rng(0), np.arange(4_000) % 2
+    mixed = [interleave({"old": [1], "new": [2]}, seed=unit) for unit in range(len(arm))]
+    log = pa.Table.from_pylist([record for unit, one in enumerate(mixed) for record in one.records(unit)])
+    shown = np.flatnonzero([2 in one.items for one in mixed])
+    spec = {"assignments": {"table": "t", "variant": "arm"}, "metrics": {"y": {"sum": "y"}}}
+    for buyers, sigma in ((30, 0), (30, 1), (150, 1.5), (30, 1.5)):
+        truth, found = buyers / 2_000 * np.exp(sigma**2 / 2), []
+        for _ in range(runs // 4):
+            y = (rng.random(len(arm)) < buyers / 2_000) * rng.lognormal(0, sigma, len(arm))
+            split = undilute.analyze(spec, {"t": pa.table({"arm": arm, "y": y * arm})}).effects[0]
+            outcomes = pa.table({"unit": shown, "item": np.full(len(shown), 2), "y": y[shown]})
+            mixing = undilute.compare(log, outcomes, "y", "old").effects[0]
+            found.append([split.effect + Z * split.se * np.array([-1, 1]), split.ci, mixing.ci])
+        low, high = np.array(found).T
+        misses = dict(zip(("Welch", "analyze", "compare"), (low > truth) * 1 - (high < truth), strict=True))
+        row(buyers, sigma, *(f"{name} {sides(one)}" for name, one in misses.items()))
 
 
 def multiples(runs):
@@ -380,6 +402,7 @@ TOPICS = [
     carry_over,
     retail_tails,
     whale_tails,
+    one_sided,
     multiples,
     recipe,
     tail_only,

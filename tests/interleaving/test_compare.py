@@ -291,3 +291,15 @@ def test_a_log_with_points_and_outcomes_with_commas(served, tmp_path):
     outcomes.assign(bought=1.125).to_csv(tmp_path / "outcomes.csv", sep=";", decimal=",")
     found = compare(tmp_path / "log.csv", tmp_path / "outcomes.csv", decimal=",")
     assert_same_effects(found, compare(log, outcomes.assign(bought=1.125)))
+
+
+def test_an_effect_that_few_purchases_carry_may_be_larger():
+    """Showing causes all 12, so their count is Poisson. The t interval stops at 18.8, and the exact at 21."""
+    mixed = [interleave({"old": [1], "new": [2]}, seed=unit) for unit in range(2_000)]
+    log = [record for unit, one in enumerate(mixed) for record in one.records(unit)]
+    buyers = [unit for unit, one in enumerate(mixed) if 2 in one.items][:12]
+    result = compare(log, [{"unit": unit, "item": 2, "bought": 1} for unit in buyers])
+    found, plain = row(result, "ips"), stats.ttest_1samp(2.0 * (np.arange(2_000) < 12), 0)
+    assert found.ci[1] * 1_000 == pytest.approx(stats.chi2.ppf(0.975, 26) / 2, rel=0.02)
+    assert_same([found.p, found.ci[0]], [plain.pvalue, plain.confidence_interval().low])
+    assert_same(result.rankers[1].ci, found.ci)

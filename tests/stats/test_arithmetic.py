@@ -59,3 +59,13 @@ def test_a_rare_conversion_in_a_small_arm_gets_about_the_exact_interval(converte
     )
     assert found.ci[1] + 0.02 == pytest.approx(exact.high, rel=0.15)
     assert found.ci[0] + 0.02 < exact.low + 0.003
+
+
+def test_revenue_that_only_treatment_has_is_covered():
+    """Control has no whales to show what treatment missed. Welch's upper end misses 17% of these."""
+    rng, v = np.random.default_rng(0), np.arange(2_000) % 2
+    columns = {f"y{i}": v * (rng.random(2_000) < 0.03) * rng.lognormal(0, 1, 2_000) for i in range(200)}
+    result = flat(columns | {"v": v}, metrics={name: {"sum": name} for name in columns})
+    low, high = np.array([effect.ci for effect in result.effects if effect.headline]).T
+    truth = 0.03 * np.exp(0.5)
+    assert np.mean(high < truth) < 0.045 and np.mean(low > truth) < 0.045

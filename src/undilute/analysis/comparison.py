@@ -3,7 +3,6 @@
 Units are the independent observations.
 """
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,10 +22,11 @@ from undilute.sql.outcome import Column
 from undilute.sql.recipes import Recipe
 from undilute.sql.summaries import Layout
 from undilute.sql.table import flag, number, when
-from undilute.stats.distributions import normal_bound, skewed, two_sided_p, unskewed
+from undilute.stats import skew
 from undilute.stats.estimator import Design, Fit
 from undilute.stats.inference import Welch
-from undilute.stats.moments import BASE_DENOMINATOR, BASE_NUMERATOR, DENOMINATOR, NUMERATOR, Array
+from undilute.stats.moments import BASE_DENOMINATOR, BASE_NUMERATOR, DENOMINATOR, NUMERATOR
+from undilute.stats.skew import Shape
 
 _CAUSAL = "difference in the outcome that recommending causes, per unit and item served"
 ESTIMANDS = {
@@ -35,7 +35,6 @@ ESTIMANDS = {
     "doubly_robust": _CAUSAL,
     "preference": "share of units that prefer this ranker's items minus control's; not a causal effect",
 }
-_SKEWNESS_LIMIT = 0.1  # moves a 2.5% tail to 3.3%
 _NO_OWN_EFFECT = "Items that are always shown have no control, so the design gives the difference only."
 
 
@@ -60,19 +59,20 @@ def compare(engine: Engine, log: Source, outcomes: Source, question: Question) -
     fits = _fits(engine, wanted + [one for recipes in own for one in recipes])
     headline = "preference" if scored.plan.drafted else "doubly_robust" if question.prediction else "ips"
     answer = Answer(kind="comparison", control=scored.rankers[0], findings=scored.findings)
-    skewness = {} if scored.plan.drafted else {arm: _skewness(engine, arm) for arm in arms}
+    shapes = {arm: _shape(engine, scored, f"ips{arm}", f"told{arm} > 0", arm) for arm in arms}
     for (method, arm), found in asked.items():
         if isinstance(found, str):
             fields: dict[str, Any] = {"unavailable": found}
         else:
             causal = ESTIMANDS[method] == _CAUSAL
-            fields = _numbers(fits[found], question.alpha, skewness[arm] if causal else 0.0)
+            fields = _numbers(fits[found], question.alpha, shapes[arm] if causal else Shape())
         about: dict[str, Any] = {"metric": question.outcome, "variant": scored.rankers[arm], "method": method}
         answer.effects.append(
             Effect(**about, headline=method == headline, estimand=ESTIMANDS[method], **fields)
         )
-    for name, recipes in zip(scored.rankers, own, strict=True):
-        answer.rankers.append(_ranker(name, question.alpha, *(fits[one] for one in recipes)))
+    for arm, (name, recipes) in enumerate(zip(scored.rankers, own, strict=True)):
+        shape = _shape(engine, scored, f"own_ips{arm}", f"doubt{arm} = 0")
+        answer.rankers.append(_ranker(name, question.alpha, shape, *(fits[one] for one in recipes)))
     answer.units = dict.fromkeys(scored.rankers, int(fits[own[0][0]].units[0]))
     answer.settings = {"alpha": question.alpha, "primary": question.outcome, "designs": scored.designs}
     answer.settings["lower_is_better"] = [question.outcome] * (question.better == "lower")
@@ -150,25 +150,20 @@ def _fits(engine: Engine, recipes: list[Recipe]) -> dict[Recipe, Fit]:
     }
 
 
-def _skewness(engine: Engine, arm: int) -> float:
-    """The estimate's, over draws, if showing changed nothing. 0 where it is too small to matter."""
-    [(square, cube)] = engine.fetch(f"SELECT SUM(null_square{arm}), SUM(null_cube{arm}) FROM {SCORES}")
-    skewness = cube / square / math.sqrt(square) if square else 0.0
-    return max(min(skewness, 3.0), -3.0) if abs(skewness) > _SKEWNESS_LIMIT else 0.0
+def _shape(engine: Engine, scored: Scored, score: str, counted: str, arm: int | None = None) -> Shape:
+    """Of the mean of an `ips` score. `arm` names it if it is a difference from control."""
+    if scored.plan.drafted:
+        return Shape()
+    size = f"ABS({score})"
+    terms = [score, size, f"{size} * {size}", f"{size} * {size} * {size}"]
+    terms += [f"null_square{arm}", f"null_cube{arm}"] if arm else ["0", "0"]
+    listed = ", ".join(f"COALESCE(SUM({term}), 0)" for term in terms)
+    [(units, *found)] = engine.fetch(f"SELECT COUNT(*), {listed} FROM {SCORES} WHERE {counted}")
+    sums = [float(one) for one in found]
+    return Shape(skew.skewness(*sums[4:]), skew.growth(units, *sums[:4]) * (2 if scored.amounts else 1))
 
 
-def _test(test: Welch, alpha: float, skewness: float) -> tuple[float, Array]:
-    """The p-value, and the margins below and above. An effect must show with the skew and without."""
-    score, bound = float(test.welch_score()[0]), normal_bound(alpha)
-    scores, bounds = [score], np.full(2, bound)
-    if skewness:
-        scores.append(unskewed(score, skewness))
-        bounds = np.maximum(bounds, [skewed(bound, skewness), -skewed(-bound, skewness)])
-    nearest = float(np.median([0.0, min(scores), max(scores)]))
-    return two_sided_p(nearest), np.array([test.margin(np.array([one])) for one in bounds])
-
-
-def _numbers(fit: Fit, alpha: float, skewness: float = 0.0) -> dict[str, Any]:
+def _numbers(fit: Fit, alpha: float, shape: Shape) -> dict[str, Any]:
     units = int(fit.evidence.sum())
     test = Welch(fit, fit.ratio(NUMERATOR, 0))
     found: dict[str, Any] = {"control_units": units, "variant_units": units, "effect": finite(test.effect[0])}
@@ -178,9 +173,9 @@ def _numbers(fit: Fit, alpha: float, skewness: float = 0.0) -> dict[str, Any]:
         return found | {
             "unavailable": "The scores do not vary, as when the lists are identical, so there is no test."
         }
-    p, margins = _test(test, alpha, skewness)
+    p, margins = shape.test(test, alpha)
     ends = np.diagonal([test.welch_interval(margin)[0] for margin in margins])
-    found |= {"se": float(test.se[0]), "ci": interval(ends), "p": p, "tail_aware": bool(skewness)}
+    found |= {"se": float(test.se[0]), "ci": interval(ends), "p": p, "tail_aware": bool(shape)}
     totals = fit.moments.total[0, 0, 0]
     if totals[BASE_DENOMINATOR] < totals[DENOMINATOR]:
         return found | {"unavailable": f"{_NO_OWN_EFFECT} There is no lift."}
@@ -196,8 +191,8 @@ def _numbers(fit: Fit, alpha: float, skewness: float = 0.0) -> dict[str, Any]:
     }
 
 
-def _ranker(name: str, alpha: float, shown: Fit, own: Fit | None = None) -> Ranker:
-    found = _numbers(own, alpha) if own else {}
+def _ranker(name: str, alpha: float, shape: Shape, shown: Fit, own: Fit | None = None) -> Ranker:
+    found = _numbers(own, alpha, shape) if own else {}
     return Ranker(
         name,
         found.get("control_units", 0),

@@ -28,6 +28,7 @@ class Scored:
     plan: InterleavedPlan
     rankers: list[str]
     designs: list[str]
+    amounts: bool  # the outcomes are not all yes or no
     findings: list[Finding]
 
 
@@ -59,7 +60,8 @@ def score(
         progress.step("Scoring each unit")
         _define_scores(engine, plan)
     findings = log_checks.request_findings(engine, plan) + log_checks.outcome_findings(engine, plan)
-    return Scored(plan, rankers.labels, designs, rankers.findings + findings)
+    amounts = any_row(engine, gained, f"{_number(engine, gained, outcome)} NOT IN (0, 1)")
+    return Scored(plan, rankers.labels, designs, amounts, rankers.findings + findings)
 
 
 def _open_outcomes(engine: Engine, source: Source, outcome: str, ids: dict[str, str]) -> Table:

@@ -54,14 +54,13 @@ def t_bound(score: Array, degrees: Array) -> Array:
     return np.asarray(bound)
 
 
-def unskewed(score: float, skewness: float) -> float:
-    """Hall's (1992) transformation, which takes a studentised mean's skewness out of its score."""
-    return ((1 + skewness * score / 3) ** 3 - 1) / skewness + skewness / 6
+def far_bound(bound: float, growth: float) -> float:
+    """How far an interval reaches from 0, in standard errors, if the variance grows with the effect.
 
-
-def skewed(score: float, skewness: float) -> float:
-    """The inverse of `unskewed`."""
-    return 3 * (math.cbrt(1 + skewness * (score - skewness / 6)) - 1) / skewness
+    It is the m with m² = bound² × (1 + growth × m), as in Wilson's interval.
+    """
+    half = bound**2 * growth / 2
+    return half + math.hypot(half, bound)
 
 
 def chi_square_p(statistic: float, degrees: int) -> float:

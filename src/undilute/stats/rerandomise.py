@@ -12,6 +12,7 @@ from statistics import NormalDist
 
 import numpy as np
 
+from undilute.stats.distributions import far_bound
 from undilute.stats.moments import Array
 
 METRIC, ADDED, MULTIPLIED = range(3)
@@ -127,10 +128,15 @@ class TailTest:
         root = math.sqrt(b * b + 4 * c)
         return float(1 - ((root + b) / (2 * c) if b > 0 else 2 / (root - b)))
 
+    @cached_property
+    def _typical_whale(self) -> float:
+        """The mean residual, with each weighted by its share of the variance."""
+        return float((self.sample.largest[:, METRIC] ** 3).sum() / self._squares[METRIC, METRIC])
+
     def _converted(self, effect: float) -> float:
         """The score if the effect changes how many units convert, and so the variance, not the amounts."""
-        skew = (self.sample.largest[:, METRIC] ** 3).sum() / self._squares[METRIC, METRIC]
-        variance = self._se**2 + effect * skew * (1 - 2 * self.share) / (self.share * (1 - self.share))
+        slope = self._typical_whale * (1 - 2 * self.share) / (self.share * (1 - self.share))
+        variance = self._se**2 + effect * slope
         return float((self._centre - effect) / math.sqrt(max(variance, 1e-6 * self._se**2)))
 
     def _models(self) -> tuple[Model, Model]:
@@ -182,7 +188,22 @@ class TailTest:
         )
         # With only a few buyers in an arm no lift is too large, and their count sets the bound instead.
         ends = (reach(model, end) for model in others if not math.isnan(end))
-        return next((further for further in ends if not math.isnan(further)), end)
+        end = next((further for further in ends if not math.isnan(further)), end)
+        if side * self._centre > 0:
+            return float(side * np.maximum(side * end, abs(self._centre) + self._far_margin(bound)))
+        return end
+
+    def _far_margin(self, bound: float) -> float:
+        """Where one arm holds nearly all of the metric, the other says nothing of the whales that it missed.
+
+        The variance then grows with the effect: in step if more units convert, and twice as fast for amounts.
+        """
+        shares, treated = np.array([1 - self.share, self.share]), self.sample.treated_part[MULTIPLIED]
+        means = np.array([self.sample.touched[MULTIPLIED] - treated, treated]) / shares
+        se = math.sqrt(self.sample.squares[:, METRIC, METRIC] @ shares**-2)
+        caused = min(abs(self._centre) / (np.abs(means).sum() or math.inf), 1.0)
+        growth = caused * abs(self._typical_whale) / shares[np.abs(means).argmax()] / se
+        return se * far_bound(bound, growth * (1 if self.sample.yes_no else 2))
 
     def control_shift(self, effect: float) -> float:
         """How far control's value moves from its estimate, if the true effect is this one."""
