@@ -162,6 +162,7 @@ def compare(
     *,
     unit: str = "unit",
     item: str = "item",
+    time: str | None = None,
     better: Literal["higher", "lower"] = "higher",
     alpha: float = 0.05,
     timezone: str = "UTC",
@@ -179,7 +180,7 @@ def compare(
         outcome: The column of outcomes: yes/no or amounts.
         control: The ranker that the others are compared with.
         prediction: A log column that predicts the outcome, made before the draw.
-        unit, item: What the outcomes call these columns.
+        unit, item, time: What the outcomes call these columns. A lone column of times is found unnamed.
         reading: `encoding`, `decimal` or `date_format`, for files that cannot tell.
     """
     from undilute.analysis import comparison
@@ -199,7 +200,7 @@ def compare(
         prediction,
         better,
         alpha,
-        {"unit": unit, "item": item},
+        {"unit": unit, "item": item} | ({"time": time} if time else {}),
     )
     opened = connect(engine, {**(tables or {}), **frames}, Path(), zone, memory=memory, threads=threads)
     with progress.shown(), opened:

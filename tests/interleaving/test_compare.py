@@ -303,3 +303,52 @@ def test_an_effect_that_few_purchases_carry_may_be_larger():
     assert found.ci[1] * 1_000 == pytest.approx(stats.chi2.ppf(0.975, 26) / 2, rel=0.02)
     assert_same([found.p, found.ci[0]], [plain.pvalue, plain.confidence_interval().low])
     assert_same(result.rankers[1].ci, found.ci)
+
+
+@pytest.mark.parametrize("method", ["cbi", "team_draft"])
+@pytest.mark.parametrize("same_units", [False, True])
+def test_challengers_served_in_pairs_get_what_each_pair_gives_alone(method, same_units):
+    pairs = []
+    for place, name in enumerate("ab"):
+        log, outcomes, _ = interleaved(150, method, ("old", name), seed=place)
+        moved = {"unit": 0 if same_units else 1_000 * place, "item": 1_000 * place}
+        log, outcomes = (
+            table.assign(**{key: table[key] + step for key, step in moved.items()})
+            for table in (log, outcomes)
+        )
+        pairs.append((log.assign(request=place), outcomes))
+    together = compare(*map(pd.concat, zip(*pairs, strict=True)), prediction="prediction")
+    alone = [compare(*pair, prediction="prediction").to_dict()["effects"] for pair in pairs]
+    ignored = {"p_adjusted": None}
+    assert_same(
+        [e | ignored for e in together.to_dict()["effects"]], [e | ignored for e in alone[0] + alone[1]]
+    )
+    assert together.units == {"old": 150 if same_units else 300, "a": 150, "b": 150}
+    assert "absent_rankers" in codes(together)
+
+
+def test_a_ranker_that_joins_late_meets_the_items_that_control_listed_before():
+    early, late = (
+        [
+            r
+            for unit in range(200)
+            for r in interleave({"old": [1, 2]} | own, seed=unit).records(unit, request)
+        ]
+        for request, own in enumerate([{"a": [3, 4]}, {"b": [5, 6]}])
+    )
+    outcomes = [{"unit": r["unit"], "item": r["item"], "bought": r["shown"]} for r in late if r["item"] < 6]
+    found, expected = (row(compare(log, outcomes), "ips", variant="b") for log in (early + late, late))
+    assert_same([found.effect, found.se], [expected.effect, expected.se])
+
+
+def test_the_time_of_outcomes_is_found_under_another_name(served, tmp_path):
+    log, outcomes, _ = served
+    earlier = outcomes.assign(time=outcomes["time"] - 30 * DAY, item=outcomes["item"] + 1)
+    both, expected = pd.concat([outcomes, earlier]), compare(log, outcomes)
+    both.rename(columns={"time": "ordered_at"}).to_csv(tmp_path / "orders.csv")
+    assert_same_effects(compare(log, tmp_path / "orders.csv"), expected)
+    two = both.rename(columns={"time": "paid"}).assign(shipped=both["time"] + 40 * DAY)
+    with pytest.raises(UndiluteError, match=r"'paid', 'shipped'.*--time"):
+        compare(log, two)
+    assert_same_effects(compare(log, two, time="paid"), expected)
+    assert "untimed_events" in codes(compare(log, both.drop(columns="time")))

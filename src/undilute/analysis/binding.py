@@ -72,7 +72,13 @@ def open_table(
     engine: Engine, source: Source, columns: dict[str, str], required: Iterable[str] = ()
 ) -> Table:
     """A table outside an experiment's plan. `columns` maps each wanted name to its role in `Needs`."""
-    table, needs = engine.open(source, list(columns)), Needs()
+    return with_roles(engine, engine.open(source, list(columns)), source, columns, required)
+
+
+def with_roles(
+    engine: Engine, table: Table, source: Source, columns: dict[str, str], required: Iterable[str]
+) -> Table:
+    needs = Needs()
     for name in required:  # while the error can still list every column
         table.find(name)
     for name, role in columns.items():

@@ -45,12 +45,12 @@ class Question:
     prediction: str | None
     better: str
     alpha: float
-    ids: dict[str, str]
+    names: dict[str, str]  # what the outcomes call `unit`, `item` and perhaps `time`
 
 
 def compare(engine: Engine, log: Source, outcomes: Source, question: Question) -> Answer:
     scored = score(
-        engine, log, outcomes, question.outcome, question.control, question.prediction, question.ids
+        engine, log, outcomes, question.outcome, question.control, question.prediction, question.names
     )
     arms = range(1, len(scored.rankers))
     asked = {(method, arm): recipe(engine, scored, method, arm) for arm in arms for method in ESTIMANDS}
@@ -71,9 +71,9 @@ def compare(engine: Engine, log: Source, outcomes: Source, question: Question) -
             Effect(**about, headline=method == headline, estimand=ESTIMANDS[method], **fields)
         )
     for arm, (name, recipes) in enumerate(zip(scored.rankers, own, strict=True)):
-        shape = _shape(engine, scored, f"own_ips{arm}", f"doubt{arm} = 0")
+        shape = _shape(engine, scored, f"own_ips{arm}", _has_own_effect(arm))
         answer.rankers.append(_ranker(name, question.alpha, shape, *(fits[one] for one in recipes)))
-    answer.units = dict.fromkeys(scored.rankers, int(fits[own[0][0]].units[0]))
+        answer.units[name] = int(fits[recipes[0]].evidence.sum())
     answer.settings = {"alpha": question.alpha, "primary": question.outcome, "designs": scored.designs}
     answer.settings["lower_is_better"] = [question.outcome] * (question.better == "lower")
     _conclude(answer, question, scored)
@@ -105,25 +105,26 @@ def _mean(value: str, counted: str, base: str = "0", base_counted: str = "FALSE"
 
 def recipe(engine: Engine, scored: Scored, method: str, arm: int) -> Recipe | str:
     """A method's columns, or why it has none."""
+    rival, met = scored.plan.rival(arm), f"met{arm} > 0"
     if method == "preference":
         # Credits are sums, so a tie may differ in its last digits.
-        gap, slack = f"(credit{arm} - credit0)", f"1e-9 * ABS(credit{arm})"
+        gap, slack = f"(credit{arm} - credit{rival})", f"1e-9 * ABS(credit{arm})"
         wins, losses = flag(f"{gap} > {slack}"), flag(f"{gap} < -{slack}")
-        return _mean(f"{wins} - {losses}", "TRUE", losses, "TRUE")
+        return _mean(f"{wins} - {losses}", met, losses, "TRUE")
     if scored.plan.drafted:
         return "Team draft shows the top items for certain, so it cannot tell what recommending causes."
     if method == "rct":
-        (new, has_new), (old, has_old) = interleaved.rct(arm), interleaved.rct(0)
-        same = f"differs{arm} = 0"
+        (new, has_new), (old, has_old) = interleaved.rct(arm), interleaved.rct(rival)
+        same = f"differs{arm} = 0 AND {met}"
         return _mean(when(same, "0", f"{new} - {old}"), f"({same} OR {has_new} AND {has_old})", old, has_old)
     if method == "doubly_robust" and not scored.plan.predicted:
         return "This row needs `prediction`, a log column that predicts the outcome before the draw."
-    difference, own = (f"{name}{{}}{ranker}" for name, ranker in (("", arm), ("own_", 0)))
+    difference, own = (f"{name}{{}}{ranker}" for name, ranker in (("", arm), ("own_", rival)))
     scores = [
         _robust(engine, column) if method == "doubly_robust" else column.format("ips")
         for column in (difference, own)
     ]
-    return _mean(scores[0], f"told{arm} > 0", scores[1], "doubt0 = 0")
+    return _mean(scores[0], f"told{arm} > 0", scores[1], f"doubt{rival} = 0")
 
 
 def _robust(engine: Engine, column: str) -> str:
@@ -136,8 +137,12 @@ def _robust(engine: Engine, column: str) -> str:
 
 def _own_recipes(arm: int, *, drafted: bool) -> list[Recipe]:
     """A ranker's outcome when shown and, where the design has one, its own causal effect."""
-    shown = Recipe((Column(f"shown_gain{arm}"), Column(f"shown{arm}")))
-    return [shown] if drafted else [shown, _mean(f"own_ips{arm}", f"doubt{arm} = 0")]
+    shown = Recipe((Column(f"shown_gain{arm}"), Column(f"shown{arm}")), counted=Column.of(f"met{arm} > 0"))
+    return [shown] if drafted else [shown, _mean(f"own_ips{arm}", _has_own_effect(arm))]
+
+
+def _has_own_effect(arm: int) -> str:
+    return f"doubt{arm} = 0 AND met{arm} > 0"
 
 
 def _fits(engine: Engine, recipes: list[Recipe]) -> dict[Recipe, Fit]:

@@ -1,10 +1,11 @@
 """Read an interleaving log and its outcomes, and score each unit."""
 
+import re
 from dataclasses import dataclass
 
 from undilute import limits, progress
 from undilute.analysis import clocks, log_checks, variants
-from undilute.analysis.binding import any_row, identifier, open_table
+from undilute.analysis.binding import any_row, identifier, open_table, with_roles
 from undilute.engines.base import Engine
 from undilute.errors import UndiluteError, listing
 from undilute.interleaving.serving import LOG_FORMAT
@@ -16,11 +17,15 @@ from undilute.sql import assigned
 from undilute.sql.assigned import Period
 from undilute.sql.interleaved import LOGGED, OUTCOMES, REQUESTS, InterleavedPlan
 from undilute.sql.logs import Log, cleaned
-from undilute.sql.table import NUMERIC, Stage, Table, flag, select
+from undilute.sql.table import NUMERIC, TIMES, Stage, Table, flag, select
 
 _REQUIRED = "unit", "item", "ranker", "shown", "propensity"
 _LOG_COLUMNS = dict.fromkeys(("unit", "item", "ranker", "request", "method", "team"), "labels")
 _LOG_COLUMNS |= dict.fromkeys(("shown", "propensity", "format", "rank"), "numbers") | {"time": "times"}
+_TIME_NAME = re.compile(
+    r"(.*_)?(at|ts|timestamp|datetime|date)|(event|order|purchase|click|transaction).?(time|date)",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -39,16 +44,19 @@ def score(
     outcome: str,
     control: str | None,
     prediction: str | None,
-    ids: dict[str, str] | None = None,
+    names: dict[str, str] | None = None,
 ) -> Scored:
-    """`ids` says what the outcomes call `unit` and `item`."""
-    ids = ids or {"unit": "unit", "item": "item"}
+    """`names` says what the outcomes call `unit`, `item` and perhaps `time`."""
+    names = names or {"unit": "unit", "item": "item"}
     progress.step("Reading the log")
     with located("log"):
         predicted = {prediction: "numbers"} if prediction else {}
         logged = open_table(engine, log, _LOG_COLUMNS | predicted, [*_REQUIRED, *predicted])
     with located("outcomes"):
-        gained = _open_outcomes(engine, outcomes, outcome, ids)
+        found = engine.open(outcomes, [*names.values(), outcome])
+        if logged.lookup("time") and "time" not in names:
+            names = names | _time_of(found, [*names.values(), outcome])
+        gained = _read_outcomes(engine, found, outcomes, outcome, names)
         _define_outcomes(engine, gained, logged, outcome)
     with located("log"):
         designs = _designs(engine, logged)
@@ -59,22 +67,39 @@ def score(
             logged.find("team")
         progress.step("Scoring each unit")
         _define_scores(engine, plan)
-    findings = log_checks.request_findings(engine, plan) + log_checks.outcome_findings(engine, plan)
-    amounts = any_row(engine, gained, f"{_number(engine, gained, outcome)} NOT IN (0, 1)")
+    findings = log_checks.request_findings(engine, plan)
+    findings += log_checks.outcome_findings(engine, plan, names.get("time"))
+    if logged.lookup("time") and not timed:
+        message = "The outcomes have no time, so those from before the test count too. Name it with --time."
+        findings.append(Finding("untimed_events", "warning" if plan.drafted else "info", None, message))
+    amounts = any_row(engine, gained, f"{_number(engine, gained, '__value')} NOT IN (0, 1)")
     return Scored(plan, rankers.labels, designs, amounts, rankers.findings + findings)
 
 
-def _open_outcomes(engine: Engine, source: Source, outcome: str, ids: dict[str, str]) -> Table:
-    """With its ids under the log's names."""
-    wanted = dict.fromkeys(ids.values(), "labels") | {outcome: "numbers"}
-    try:
-        table = open_table(engine, source, wanted | {"time": "times"}, wanted)
-    except UndiluteError as error:
-        about_ids = any(f"no column {name!r}" in str(error) for name in ids.values())
-        advice = " Name the ids with `unit` and `item` (--unit, --item)." * about_ids
-        raise UndiluteError(f"{error}{advice}") from None
-    columns = {name: table.find(column) for name, column in ids.items()}
-    columns = {name: name for name in table.columns if name.strip().lower() not in ids} | columns
+def _time_of(table: Table, taken: list[str]) -> dict[str, str]:
+    """Without their time, purchases from before the test would count as outcomes."""
+    others = {name: kind for name, kind in table.columns.items() if name not in map(table.lookup, taken)}
+    found = [name for name in others if name == table.lookup("time")] or [
+        name for name, kind in others.items() if kind in TIMES or _TIME_NAME.fullmatch(name.strip())
+    ]
+    if len(found) > 1:
+        raise UndiluteError(f"say which of {listing(found)} is the outcome's time, with `time` (--time).")
+    return {"time": found[0]} if found else {}
+
+
+def _read_outcomes(
+    engine: Engine, table: Table, source: Source, outcome: str, names: dict[str, str]
+) -> Table:
+    """With its ids and time under the log's names."""
+    for role, name in names.items():
+        try:
+            table.find(name)
+        except UndiluteError as error:
+            raise UndiluteError(f"{error} Name it with `{role}` (--{role}).") from None
+    roles = {name: "times" if role == "time" else "labels" for role, name in names.items()}
+    table = with_roles(engine, table, source, roles | {outcome: "numbers"}, [outcome])
+    _number(engine, table, outcome)  # an error must call it by its own name
+    columns = {role: table.find(name) for role, name in names.items()} | {"__value": table.find(outcome)}
     listed = {engine.dialect.quote(name): engine.dialect.quote(column) for name, column in columns.items()}
     kinds = {name: table.columns[column] for name, column in columns.items()}
     return Table(f"({select(listed, f'{table.sql} AS source')})", table.name, kinds)
@@ -96,7 +121,7 @@ def _number(engine: Engine, table: Table, name: str) -> str:
 
 def _define_outcomes(engine: Engine, table: Table, log: Table, outcome: str) -> None:
     columns = {"__buyer": _id(engine, table, log, "unit"), "__bought": _id(engine, table, log, "item")}
-    columns["__value"] = _number(engine, table, outcome)
+    columns["__value"] = _number(engine, table, "__value")
     if time := table.lookup("time"):
         clock = clocks.with_resolution(engine, table, clocks.read(engine, table, time, engine.setup.zone))
         columns["__at"] = clock.last(engine.dialect)

@@ -31,9 +31,11 @@ def check_rows(engine: Engine, rows: str) -> None:
 
 def request_findings(engine: Engine, plan: InterleavedPlan) -> list[Finding]:
     off = flag("ABS(__served - __expected) > 0.02 + 0.005 * __served")
-    blind = flag(" + ".join(f"__blind{ranker}" for ranker in range(1, plan.rankers)) + " > 0")
-    [(requests, contradicting, blinded, merged)] = engine.fetch(
-        f"SELECT COUNT(*), SUM({off}), SUM({blind}), SUM(__merged) FROM {REQUESTS}"
+    others = range(1, plan.rankers)
+    blind = flag(" OR ".join(f"__blind{one} > 0 AND {plan.met(one, '__entered')}" for one in others))
+    partial = flag(" OR ".join(f"NOT ({plan.met(one, '__entered')})" for one in others))
+    [(requests, contradicting, blinded, merged, lacking)] = engine.fetch(
+        f"SELECT COUNT(*), SUM({off}), SUM({blind}), SUM(__merged), SUM({partial}) FROM {REQUESTS}"
     )
     findings = _shown_rates(engine)
     if contradicting and not findings:
@@ -54,6 +56,12 @@ def request_findings(engine: Engine, plan: InterleavedPlan) -> list[Finding]:
             "hidden, and are left out. Serve fewer items than the lists hold together."
         )
         findings.append(Finding("certain_items", "warning", None, message))
+    if lacking:
+        message = (
+            f"{lacking:,} of {requests:,} requests lack some ranker. Each ranker is compared with control on "
+            "the requests that hold both, so an empty list does not count against it."
+        )
+        findings.append(Finding("absent_rankers", "info", None, message))
     return findings
 
 
@@ -100,7 +108,7 @@ def _shown_rates(engine: Engine) -> list[Finding]:
     return [Finding("propensity_mismatch", "invalid", None, message)]
 
 
-def outcome_findings(engine: Engine, plan: InterleavedPlan) -> list[Finding]:
+def outcome_findings(engine: Engine, plan: InterleavedPlan, time: str | None) -> list[Finding]:
     sums = ", ".join(
         f"SUM({name})" for name in ("items", "matched", "early", "redrawn", "harmed", "gained", "harmed_gain")
     )
@@ -117,9 +125,9 @@ def outcome_findings(engine: Engine, plan: InterleavedPlan) -> list[Finding]:
     findings = [Finding("missing_values", "info", None, message)] if missing else []
     if early:
         message = (
-            f"{early:,.0f} of {early + matched:,.0f} outcomes of listed items come before the listing, "
-            "and do not count. If that is a surprise, check `timezone`: times without a zone were read as "
-            f"{engine.setup.zone}."
+            f"{early:,.0f} of {early + matched:,.0f} outcomes of listed items come before the listing by "
+            f"{time!r}, and do not count. If that is a surprise, check `timezone`: times without a zone were "
+            f"read as {engine.setup.zone}."
         )
         findings.append(Finding("early_outcomes", "info", None, message))
     if redrawn:

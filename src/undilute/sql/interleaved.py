@@ -32,6 +32,18 @@ class InterleavedPlan:
     drafted: bool
     predicted: bool
 
+    def met(self, ranker: int, present: str = "__present") -> str:
+        """Whether an item was listed where both this ranker and control took part.
+
+        Of two rankers, one with no rows had an empty list. Of more, it may not have been asked.
+        """
+        pair = 1 | 1 << ranker
+        return "TRUE" if self.rankers == 2 else f"({present} & {pair}) = {pair}"
+
+    def rival(self, ranker: int) -> str:
+        """What ends the names of control's sums over the requests that it shares with this ranker."""
+        return "0" if self.rankers == 2 else f"0_{ranker}"
+
     def items(self) -> Stage:
         """One row per request and item, with the rankers that offered it as a bit mask."""
         columns = same("__unit", "__request", "__item") | {"__rankers": "BIT_OR(__bit)"}
@@ -51,6 +63,7 @@ class InterleavedPlan:
             "__served": "SUM(__shown)",
             "__expected": "SUM(__p)",
             "__when": "MIN(__start)",
+            "__entered": "BIT_OR(__rankers)",
         }
         # One more than the last rank allows for ranks that start at 0.
         columns["__merged"] = flag(f"SUM({flag(offers(0))}) > MAX(__rank) + 1")
@@ -63,7 +76,8 @@ class InterleavedPlan:
         """Each unit's distinct items, as the earliest request that listed them drew them."""
         joined = f"{ITEMS} JOIN {REQUESTS} ON __unit = __whose AND __request = __which"
         if not repeated:
-            return Stage(CREDITED, select({"*": "*", "__redrawn": "0", "__matters": "0"}, joined))
+            columns = {"*": "*", "__redrawn": "0", "__matters": "0", "__present": "__entered"}
+            return Stage(CREDITED, select(columns, joined))
         item = "OVER (PARTITION BY __unit, __item)"
         varies = {name: f"MIN({name}) {item} <> MAX({name}) {item}" for name in ("__shown", "__rankers")}
         columns = {
@@ -72,6 +86,7 @@ class InterleavedPlan:
             # Passing from one ranker to another counts too, since only the first is credited.
             "__redrawn": flag(" OR ".join(varies.values())),
             "__matters": flag(f"MIN(__rankers) {item} < {(1 << self.rankers) - 1}"),
+            "__present": "__entered" if self.rankers == 2 else f"BIT_OR(__entered) {item}",
         }
         return Stage(
             CREDITED,
@@ -114,44 +129,54 @@ class InterleavedPlan:
             "harmed": f"SUM({harm})",
         }
         columns |= {"gained": "SUM(ABS(__outcome))", "harmed_gain": f"SUM({harm} * ABS(__outcome))"}
-        for ranker in range(self.rankers):
-            columns |= self._of_ranker(ranker)
+        groups = {"0": self._own(0, self.met(0))}
+        for ranker in range(1, self.rankers):
+            groups[str(ranker)] = self._own(ranker, self.met(ranker)) | self._difference(ranker)
+            groups[self.rival(ranker)] = self._own(0, self.met(ranker))
+        columns |= {
+            f"{name}{suffix}": f"SUM({sql})" for suffix, sums in groups.items() for name, sql in sums.items()
+        }
         return Stage(SCORES, select(columns, nested(items, "weighted"), "GROUP BY __unit"), kept=True)
 
-    def _of_ranker(self, ranker: int) -> dict[str, str]:
-        mine, told = offers(ranker), f"__blind{ranker} = 0"
+    @property
+    def _values(self) -> dict[str, str]:
+        return {"ips": "__outcome", **({"guess": "__guess"} if self.predicted else {})}
+
+    def _own(self, ranker: int, met: str) -> dict[str, str]:
+        mine = f"{offers(ranker)} AND {met}"
         sums = {
-            "listed": when(mine, "1", "0"),
+            "met": flag(met),
+            "listed": flag(mine),
             "shown": when(mine, "__shown", "0"),
             "gain": when(mine, "__outcome", "0"),
             "shown_gain": when(mine, "__shown * __outcome", "0"),
         }
         if self.drafted:
-            return {f"{name}{ranker}": f"SUM({sql})" for name, sql in sums.items()} | {
-                f"credit{ranker}": f"SUM({when(f'__team = {ranker}', '__outcome', '0')})"
-            }
+            return sums | {"credit": when(f"__team = {ranker} AND {met}", "__outcome", "0")}
         sums["size"] = when(mine, share("1e0", "__served"), "0")
         sums["credit"] = when(f"{mine} AND __shown = 1", share("__outcome", "__p"), "0")
-        sums["doubt"] = f"__sure{ranker}"
-        for name, value in {"ips": "__outcome", **({"guess": "__guess"} if self.predicted else {})}.items():
-            sums[f"own_{name}"] = when(mine, f"__weight * {value}", "0")
-            if ranker:
-                sums[name] = when(told, f"{_side(ranker)} * __weight * {value}", "0")
+        sums["doubt"] = when(met, f"__sure{ranker}", "0")
+        sums |= {f"own_{name}": when(mine, f"__weight * {sql}", "0") for name, sql in self._values.items()}
         if self.predicted:
             sums["own_spread"] = when(mine, "__square * __guess * __guess", "0")
-        if ranker:
-            unshared = f"{told} AND {_side(ranker)} <> 0"
-            square = "__square * __outcome * __outcome"
-            sums |= {"told": flag(told), "differs": f"ABS({_side(ranker)})"}
-            # The score's second and third moments, if showing an item changed nothing.
-            sums["null_square"] = when(unshared, square, "0")
-            sums["null_cube"] = when(unshared, f"{square} * {_side(ranker)} * __lean * __outcome", "0")
-            if self.predicted:
-                sums["spread"] = when(unshared, "__square * __guess * __guess", "0")
-        return {f"{name}{ranker}": f"SUM({sql})" for name, sql in sums.items()}
+        return sums
+
+    def _difference(self, ranker: int) -> dict[str, str]:
+        if self.drafted:
+            return {}
+        side, told = _side(ranker), f"__blind{ranker} = 0 AND {self.met(ranker)}"
+        unshared, square = f"{told} AND {side} <> 0", "__square * __outcome * __outcome"
+        sums = {name: when(told, f"{side} * __weight * {sql}", "0") for name, sql in self._values.items()}
+        sums |= {"told": flag(told), "differs": when(self.met(ranker), f"ABS({side})", "0")}
+        # The score's second and third moments, if showing an item changed nothing.
+        sums["null_square"] = when(unshared, square, "0")
+        sums["null_cube"] = when(unshared, f"{square} * {side} * __lean * __outcome", "0")
+        if self.predicted:
+            sums["spread"] = when(unshared, "__square * __guess * __guess", "0")
+        return sums
 
 
-def rct(ranker: int) -> tuple[str, str]:
+def rct(ranker: int | str) -> tuple[str, str]:
     """The mean outcome of a ranker's shown items minus its unshown ones', and whether it has both."""
     shown = share(f"shown_gain{ranker}", f"shown{ranker}")
     unshown = share(f"(gain{ranker} - shown_gain{ranker})", f"(listed{ranker} - shown{ranker})")

@@ -8,6 +8,7 @@ from undilute.errors import UndiluteError, suggestion
 # `timestamp` has no zone; `instant` has one.
 ColumnType = Literal["integer", "float", "boolean", "text", "date", "timestamp", "instant", "other"]
 NUMERIC = ("integer", "float", "boolean")
+TIMES = ("date", "timestamp", "instant")
 
 
 @dataclass(frozen=True)
