@@ -155,3 +155,11 @@ def test_init_reads_the_parts_of_a_log_as_one(tmp_path, names):
         (tmp_path / name).write_text("user_id,amount\n1,5\n1,6\n2,7\n")
     run("init", *(tmp_path / name for name in ("a.csv", *names)), "-o", tmp_path / "e.toml")
     assert row(undilute.analyze(tmp_path / "e.toml"), metric="amount").control_value == 22
+
+
+def test_init_finds_times_that_are_counts_and_prefers_the_exposure(tmp_path):
+    rows = [f"{i},{i % 2},2025-01-01 10:00,{1_770_000_000_000 + i},{i}" for i in range(30)]
+    (tmp_path / "a.csv").write_text("\n".join(["user_id,variant,created_at,exposure_time,score", *rows]))
+    run("init", tmp_path / "a.csv", "-o", tmp_path / "e.toml")
+    spec = tomllib.loads((tmp_path / "e.toml").read_text())
+    assert (spec["assignments"]["time"], list(spec["metrics"])) == ("exposure_time", ["score"])

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from undilute import limits, progress
 from undilute.analysis import explain as explaining
 from undilute.analysis.run import analyse
-from undilute.engines import connect, files, queries
+from undilute.engines import connect, locations, queries
 from undilute.engines.base import Engine
 from undilute.errors import UndiluteError
 from undilute.records import Answer
@@ -31,6 +31,7 @@ def _session(experiment: Experiment, tables: Tables, engine: Any, **resources: A
 
 
 def _result(answer: Answer, engine: Engine, experiment: Experiment | None = None) -> Result:
+    answer.findings += engine.findings
     answer.sql = explaining.what_ran(engine)
     answer.inputs = [os.path.abspath(path) for path in engine.files]  # noqa: PTH100
     if experiment:
@@ -46,7 +47,7 @@ def _named_files(experiment: Experiment) -> Iterator[str]:
         if source.query:
             yield from queries.named_files(source.query, experiment.folder)
         else:
-            yield from files.find(source.table or "", experiment.folder)
+            yield from locations.find(source.table or "", experiment.folder)
 
 
 def analyze(

@@ -74,6 +74,8 @@ def test_the_logs_tell_whether_the_experiment_has_ended():
         for end in ("2026-02-15", "2026-02-20")
     ]
     assert decisions == ["inconclusive", "keep_running"]
+    tables["e"].loc[0, "at"] += np.timedelta64(365, "D")  # one phone's wrong clock
+    assert undilute.analyze(spec_of(metrics, window={"end": "2026-02-20"}), tables).settings["before_end"]
 
 
 def test_a_sequential_interval_is_3_035_standard_errors_at_the_planned_size():

@@ -3,10 +3,11 @@
 import gzip
 import json
 
+import duckdb
 import numpy as np
 import pandas as pd
 import pytest
-from support import arms, assert_same_effects, row
+from support import arms, assert_same_effects, message, row
 
 import undilute
 from undilute import UndiluteError
@@ -219,7 +220,9 @@ def test_a_query_reads_a_csv_by_the_same_rules(tmp_path, query):
     assert control_value(query.format(commas), decimal=",") == 1_234
 
 
-@pytest.mark.parametrize("source", ["'t.csv'", "read_csv('t.csv')"])
+@pytest.mark.parametrize(
+    "source", ["'t.csv'", "read_csv('t.csv')", "t.csv", "read_csv(['t.csv'])", "range(1), 't.csv'"]
+)
 def test_a_query_reads_the_file_beside_the_spec(tmp_path, monkeypatch, source):
     (tmp_path / "test").mkdir()
     saved(tmp_path, column(99))
@@ -233,7 +236,8 @@ def test_a_folder_leaves_out_hidden_copies_and_keeps_the_files_own_columns(tmp_p
     for folder, value in (("y=5", 1), ("y=5/.ipynb_checkpoints", 9), ("_temporary", 9)):
         (tmp_path / folder).mkdir()
         saved(tmp_path / folder, column(value))
-    assert control_value(tmp_path) == 1
+    assert control_value(tmp_path) == control_value(tmp_path / "**/*.csv") == 1
+    assert control_value(tmp_path / "_temp*/*.csv") == 9
     pd.read_csv(tmp_path / "y=5/t.csv").to_parquet(tmp_path / "y=5/t.parquet")
     assert control_value(tmp_path / "y=5/t.parquet") == 1
 
@@ -261,6 +265,9 @@ def test_a_missing_id_is_not_a_unit(tmp_path, gap):
         (["1.1", "1.10"], "coalesce(y, '') = '1.10'"),
         (["1.1", "1.10"], "y IS NOT NULL AND y = '1.10'"),
         (["13/01/2026", "14/01/2026"], "y = '2026-01-13'"),
+        (["1.1", "1.10"], "CASE y WHEN '1.10' THEN true END"),
+        (["1.1", "1.10"], "CAST(y AS VARCHAR) = '1.10'"),
+        (["1.1", "1.10"], "split_part(y, '.', 2) = '10'"),
         (["None", "Yes"], "y = 'None'"),
         (["Yes", "No"], "lower(y) = 'yes'"),
         (["True", "False"], "y = 'true'"),
@@ -270,6 +277,70 @@ def test_a_missing_id_is_not_a_unit(tmp_path, gap):
 )
 def test_a_condition_decides_whether_its_column_is_text(tmp_path, values, condition):
     assert control_value(saved(tmp_path, column(*values)), {"any": condition}) == 0.5
+
+
+@pytest.mark.parametrize(
+    ("query", "expected"),
+    [
+        ("SELECT * FROM '{}' WHERE version = '1.10'", 10),
+        ("SELECT * FROM '{}' WHERE version LIKE '%0'", 10),
+        ("SELECT v, version AS release, y FROM '{}'", 9.5),
+        ("SELECT v, version AS release, max(z) AS y FROM (SELECT *, y AS z FROM '{}') GROUP BY ALL", 9.5),
+        ("SELECT v, y FROM '{}' ORDER BY 2 DESC LIMIT 2", 10),
+        ("FROM '{0}' WHERE y = (SELECT max(y) FROM '{0}')", 10),
+    ],
+)
+def test_a_query_keeps_labels_as_text_and_computes_with_numbers(tmp_path, query, expected):
+    path = saved(tmp_path, column("1.1,9", "1.10,10", header="v,version,y"))
+    kept = {"any": "release = '1.10'"}
+    assert control_value(query.format(path)) == expected
+    assert "release" not in query or control_value(query.format(path), kept) == 0.5
+
+
+def test_a_covariate_does_not_turn_labels_into_numbers(tmp_path):
+    path = saved(tmp_path, column("1.1", "1.10"))
+    assert control_value(path, {"any": "y = '1.10'", "covariates": ["y"]}) == 0.5
+
+
+def test_a_column_named_with_digits_is_no_constant(tmp_path):
+    path = saved(tmp_path, column("2,4", header="v,7,1"))
+    assert control_value(path, {"mean": "7"}) == 2
+    assert control_value(path, {"ratio": ["7", '"1"']}) == 0.5
+    with pytest.raises(UndiluteError, match="the number or the column"):
+        control_value(path, {"ratio": ["7", "1"]})
+
+
+def test_conditions_on_decimals_and_narrow_floats_are_exact(tmp_path):
+    numbers = "0.1::DECIMAL(9, 2) AS a, 0.2::DECIMAL(9, 2) AS b, 0.3::DECIMAL(9, 2) AS c, 9.99::FLOAT AS d"
+    query = f"SELECT range AS v, {numbers} FROM range(2)"
+    assert control_value(query, {"any": "a + b = c AND d = 9.99"}) == 1
+
+
+@pytest.mark.parametrize(("stray", "said"), [("_delta_log/0.json", "Delta"), ("000000_0", "no suffix")])
+def test_a_folder_that_would_be_misread_is_refused(tmp_path, stray, said):
+    (tmp_path / stray).parent.mkdir(exist_ok=True)
+    for name in ("t.csv", "u.csv", stray):
+        saved(tmp_path, column(1), name)
+    with pytest.raises(UndiluteError, match=said):
+        control_value(tmp_path)
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "jsonl"])
+def test_a_column_that_older_files_lack_is_reported(tmp_path, suffix):
+    for name, table in {"old": TABLE[["v", "y"]], "new": TABLE[["v", "y", "country"]]}.items():
+        path = tmp_path / f"{name}.{suffix}"
+        table.to_parquet(path) if suffix == "parquet" else table.to_json(path, orient="records", lines=True)
+    metric = {"sum": "y", "where": "country <> 'NA'"}
+    spec = {"assignments": {"table": str(tmp_path), "variant": "v"}, "metrics": {"y": metric}}
+    assert f"old.{suffix}, have no column 'country'" in message(undilute.analyze(spec), "missing_columns")
+
+
+@pytest.mark.parametrize("source", [{"table": "{}"}, {"query": "FROM '{}'"}])
+def test_explained_sql_reads_a_file_as_the_analysis_does(tmp_path, source):
+    path = saved(tmp_path, column("1,5", "NA", *["2,5"] * 5, header="v;y", separator=";"))
+    own = {key: text.format(path) for key, text in source.items()} | {"variant": "v"}
+    sql = undilute.explain({"assignments": own, "metrics": {"y": {"sum": "y"}}})
+    assert 14 in duckdb.sql(sql).fetchall()[0]
 
 
 def test_json_lines_with_sparse_keys_and_nested_values(tmp_path):

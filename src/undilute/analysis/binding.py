@@ -84,13 +84,7 @@ def with_roles(
     for name, role in columns.items():
         if column := table.lookup(name):
             getattr(needs, role).add(column)
-    return typed(engine, table, source, needs)
-
-
-def typed(engine: Engine, table: Table, source: Source, needs: Needs) -> Table:
-    read = engine.typed(table, source, needs)
-    engine.show_as(read, table, source)
-    return read
+    return engine.typed(table, source, needs)
 
 
 class _Binder:
@@ -121,7 +115,7 @@ class _Binder:
                 self.named[role] = self.table.find(name)
         needs = self._needs()
         with located(self.key):
-            self.table = typed(self.engine, self.table, self.source, needs)
+            self.table = self.engine.typed(self.table, self.source, needs)
         place = list(self.experiment.events).index(self.name) if self.name else ""
         stage = "_" + re.sub(r"[^a-z0-9]", "", (self.name or "assignments").lower())[:20] + str(place)
         self.log = Log(self.key, stage, self.table)
@@ -133,7 +127,7 @@ class _Binder:
 
     def _needs(self) -> Needs:
         needs = Needs(times={self.named["time"]} if "time" in self.named else set())
-        tested: set[str] = set()  # only for being missing, so any other use decides their type
+        tested: set[str] = set()  # for being missing, or covariates: any other use decides their type
         for key, text, metric, role in self._expressions():
             with located(key):
                 found = self._read(text, per_session=bool(metric and metric.per))
@@ -146,7 +140,9 @@ class _Binder:
         if self.name is None:
             for key, name, role in self._attributes():
                 with located(key):
-                    getattr(needs, role).add(self.table.find(name))
+                    (tested if key.endswith(".covariates") else getattr(needs, role)).add(
+                        self.table.find(name)
+                    )
             if "unit" in self.named and any(
                 metric.kind in ("sum", "count") for metric in self.metrics.values()
             ):
@@ -241,6 +237,8 @@ class _Binder:
 
     def _value(self, text: str, metric: Metric, where: str) -> str:
         if text == "1" and metric.kind in ("count", "ratio"):
+            if "1" in metric.expressions and self.table.lookup("1"):
+                raise UndiluteError("""'1' may be the number or the column. Write '1.0' or '"1"'.""")
             return text
         expression = self._read(text, per_session=bool(metric.per), where=where if metric.per else "")
         kind = self._typed(expression, plain=True)

@@ -3,12 +3,14 @@
 import re
 from dataclasses import replace
 
+import numpy as np
+
 from undilute.engines.base import Engine
 from undilute.errors import UndiluteError
 from undilute.spec import values
 from undilute.spec.values import DAY, SECOND
 from undilute.sql.logs import Clock, cleaned
-from undilute.sql.table import Table, flag, nested, select, when
+from undilute.sql.table import Table, flag, nested, number, select, when
 
 # A count since 1970 shows its step by its size: these ranges cover the years 1973 to 2286 and do not overlap.
 _STEPS = {1e8: 1e6, 1e11: 1e3, 1e14: 1.0, 1e17: 1e-3}
@@ -18,6 +20,8 @@ _MINUTE, _HOUR = 60 * SECOND, 3_600 * SECOND
 _TICKS = (DAY, _HOUR, 30 * _MINUTE, 15 * _MINUTE, 10 * _MINUTE, 5 * _MINUTE, _MINUTE, SECOND, 1_000)
 # With fewer rows, round times may be chance, or typed by hand.
 _ENOUGH_ROWS = 200
+_STRAY = 0.01  # of a log's rows
+_WRONG_CLOCK = 28 * DAY
 
 
 def as_stored(engine: Engine, table: Table, column: str, zone: str) -> Clock:
@@ -97,6 +101,32 @@ def extreme(engine: Engine, table: Table, clock: Clock, function: str) -> int | 
     )
     [(time,)] = engine.fetch(f"SELECT {clock.start(engine.dialect)} FROM {nested(found, 'extreme')}")
     return None if time is None else int(time)
+
+
+def span(engine: Engine, table: Table, clock: Clock, gap: int) -> tuple[int, int, int] | None:
+    """The first and last time, but for a few rows that this gap cuts off from the rest, and their count."""
+    times = select({"moment": clock.start(engine.dialect)}, f"{table.sql} AS source")
+    days = engine.fetch(
+        f"SELECT MIN(moment), MAX(moment), COUNT(*) FROM {nested(times, 'times')} "
+        f"WHERE moment IS NOT NULL GROUP BY FLOOR(moment / {number(DAY)}) ORDER BY 1"
+    )
+    if not days:
+        return None
+    first, last, rows = np.array(days, np.int64).T
+    gaps = np.flatnonzero(first[1:] - last[:-1] > gap)
+    before = rows.cumsum()[gaps] / rows.sum()
+    low = max(gaps[before < _STRAY] + 1, default=0)
+    high = min(gaps[before > 1 - _STRAY], default=len(rows) - 1)
+    return int(first[low]), int(last[high]), int(rows.sum() - rows[low : high + 1].sum())
+
+
+def latest(engine: Engine, table: Table, clock: Clock, since: int | None) -> int | None:
+    """The last time. A phone with a wrong clock must not end an experiment that began at `since`."""
+    last = extreme(engine, table, clock, "MAX")
+    if last is None or (since is not None and last - since <= _WRONG_CLOCK):
+        return last
+    found = span(engine, table, clock, _WRONG_CLOCK)
+    return found and found[1]
 
 
 def spelled(time: int | None, zone: str) -> str:

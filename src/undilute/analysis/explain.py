@@ -13,6 +13,7 @@ from undilute.analysis.summary import EVERYONE, cell_keys, lay_out
 from undilute.engines.base import Engine, Row, with_stages
 from undilute.spec.models import Experiment, Source
 from undilute.sql.dialect import Dialect
+from undilute.sql.expressions import one_statement
 from undilute.sql.table import ColumnType, Needs, Table
 
 
@@ -50,6 +51,7 @@ class _Recorder(Engine):
     def __init__(self, engine: Engine) -> None:
         super().__init__(engine.setup)
         self.engine, self.dialect, self._inlined = engine, engine.dialect, engine._inlined
+        self.shown_as = engine.shown_as
         self.answers: list[Any] = []
 
     def _start(self) -> None:
@@ -83,6 +85,8 @@ class _Replayer(_Recorder):
     def _ask(self, question: str, *arguments: Any) -> Any:
         reply = next(self._replies)
         if question == "typed" and self.dialect is not self.engine.dialect:
-            name = Path(reply.name).stem if arguments[0].is_file else reply.name
-            return replace(reply, sql=self.dialect.qualified(name))
+            table, source, _ = arguments
+            name = Path(reply.name).stem if table.is_file else reply.name
+            query = source.query and f"(\n{one_statement(source.query, self.engine.dialect)}\n)"
+            return replace(reply, sql=query or self.dialect.qualified(name))
         return reply

@@ -63,7 +63,8 @@ class Prepared:
     def latest(self) -> int | None:
         """The last time in any log, past the window too."""
         every = (self.bound.assignments, *self.bound.events)
-        times = (clocks.extreme(self.engine, log.table, log.clock, "MAX") for log in every if log.clock)
+        since = self.census.first_assigned
+        times = (clocks.latest(self.engine, log.table, log.clock, since) for log in every if log.clock)
         return max((time for time in times if time is not None), default=None)
 
 

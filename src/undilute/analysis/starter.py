@@ -2,23 +2,24 @@
 
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from undilute import output
-from undilute.analysis.binding import typed
-from undilute.engines import connect, files
+from undilute.analysis import clocks
+from undilute.engines import connect, locations
 from undilute.engines.base import Engine
 from undilute.errors import UndiluteError
 from undilute.spec.load import toml_key, toml_value
 from undilute.spec.models import Assignments, Source
 from undilute.spec.values import label
 from undilute.sql.dialect import Dialect
-from undilute.sql.table import NUMERIC, Needs, Table
+from undilute.sql.table import NUMERIC, TIMES, Needs, Table
 
 _VARIANT = "variant", "variation", "^arm$", "treat", "bucket", "group", "condition", "segment", "cohort"
 _UNIT = "^unit(.?id)?$", "user", "customer", "visitor", "buyer", "account", "member", "household", "^id$"
-_TIME = "assigned", "_at$", "time", "date", "^ts$", "^day$"
+_TIME = "assign|expos|enrol", "^(?!created|signup|updated).*_at$", "time", "date", "^ts$", "^day$", "_at$"
 _OUTCOME = "revenue|amount|spend|price|value|sales|click|conver|success|visit|purchase|order"
 _TRIGGER = "eligible|trigger|exposed|fired"
 _SAMPLE = 20_000
@@ -29,6 +30,7 @@ class _File:
     path: str
     table: Table
     labels: dict[str, list[str]]  # of the columns that have few
+    times: list[str]
 
     def guess(self, patterns: tuple[str, ...], among: list[str] | None = None) -> str | None:
         columns = list(self.table.columns) if among is None else among
@@ -44,16 +46,12 @@ class _File:
 
     @property
     def time(self) -> str | None:
-        timed = [
-            name for name, kind in self.table.columns.items() if kind in ("date", "timestamp", "instant")
-        ]
-        return self.guess((*_TIME, ""), timed) or self.guess(
-            _TIME[:3], [n for n, k in self.table.columns.items() if k == "text"]
-        )
+        texts = [name for name, kind in self.table.columns.items() if kind == "text"]
+        return self.guess((*_TIME, ""), self.times) or self.guess(("assigned", "_at$", "time"), texts)
 
     def measures(self) -> list[str]:
         numeric = [name for name, kind in self.table.columns.items() if kind in NUMERIC]
-        others = self.variant, self.guess(_UNIT), self.guess(("session",))
+        others = self.variant, self.guess(_UNIT), self.guess(("session",)), *self.times
         return [
             name
             for name in numeric
@@ -95,7 +93,7 @@ def write_starter(paths: list[str], target: Path) -> str:
 def _look(engine: Engine, path: str, folder: Path) -> _File:
     source = Source(table=path)
     table = engine.open(source, [])
-    table = typed(engine, table, source, Needs(values=set(table.columns), lenient=True))
+    table = engine.typed(table, source, Needs(values=set(table.columns), lenient=True))
     labels = {}
     for name in (name for name, kind in table.columns.items() if kind in ("text", *NUMERIC)):
         column = engine.dialect.quote(name)
@@ -105,7 +103,17 @@ def _look(engine: Engine, path: str, folder: Path) -> _File:
         )
         if len(rows) <= 10:
             labels[name] = sorted(label(value) for (value,) in rows)
-    return _File(Path(os.path.relpath(path, folder)).as_posix(), table, labels)
+    return _File(Path(os.path.relpath(path, folder)).as_posix(), table, labels, _times(engine, table))
+
+
+def _times(engine: Engine, table: Table) -> list[str]:
+    """Dates and times, and counts since 1970 that are named like times."""
+    found = []
+    for name, kind in table.columns.items():
+        if kind in TIMES or re.search(r"(_at|time|timestamp|(^|_)ts)(_ms)?$", name, re.IGNORECASE):
+            with suppress(UndiluteError):
+                found.append(clocks.as_stored(engine, table, name, "UTC").column)
+    return found
 
 
 def _joined(found: list[_File], folder: Path) -> list[_File]:
@@ -119,7 +127,9 @@ def _joined(found: list[_File], folder: Path) -> list[_File]:
         start = os.path.commonprefix(paths)  # noqa: RUF071
         end = os.path.commonprefix([path[len(start) :][::-1] for path in paths])[::-1]  # noqa: RUF071
         pattern = f"{start}*{end}"
-        exact = len(same) > 1 and files.find(pattern, folder) == sorted(str(folder / path) for path in paths)
+        exact = len(same) > 1 and locations.find(pattern, folder) == sorted(
+            str(folder / path) for path in paths
+        )
         joined += [replace(same[0], path=pattern)] if exact else same
     return joined
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from undilute.records import Finding
 from undilute.spec.models import Source
 from undilute.sql.dialect import Dialect
 from undilute.sql.table import ColumnType, Needs, Stage, Table
@@ -34,6 +35,7 @@ class Engine(ABC):
         self.keeps = True  # off when the stages are only to be shown
         self.files: list[str] = []
         self.shown_as: dict[str, str] = {}  # what to call our temporary tables when SQL is shown
+        self.findings: list[Finding] = []  # about the files
         self.log: list[Stage] = []
         self._stages: dict[str, str] = {}
         self._cleanup = ExitStack()
@@ -60,19 +62,8 @@ class Engine(ABC):
         """The table with its text read as the plan needs it."""
         return table
 
-    def show_as(self, read: Table, found: Table, source: Source) -> None:
-        """Remember how to write this table in SQL that a person reads."""
-        if source.query is not None:
-            self.shown_as[read.sql] = f"(\n{source.query.strip().rstrip(';')}\n)"
-        elif found.is_file and self.dialect.name == "duckdb":
-            self.shown_as[read.sql] = self.dialect.literal(str(self.setup.folder / found.name))
-        elif found.is_file or found.name in self.setup.tables:
-            self.shown_as[read.sql] = self.dialect.quote(
-                Path(found.name).stem if found.is_file else found.name
-            )
-
     def shown(self, sql: str) -> str:
-        for internal, readable in self.shown_as.items():
+        for internal, readable in reversed(self.shown_as.items()):  # a later one may read an earlier
             sql = sql.replace(internal, readable)
         return sql
 

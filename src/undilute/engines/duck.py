@@ -14,7 +14,7 @@ from typing import Any
 
 import duckdb
 
-from undilute.engines import files, frames, queries, text
+from undilute.engines import files, frames, locations, queries, text
 from undilute.engines.base import Engine, Row, Setup
 from undilute.errors import UndiluteError, suggestion
 from undilute.spec.models import Source
@@ -45,6 +45,10 @@ class DuckDB(Engine):
     def __init__(self, setup: Setup, connection: Any = None) -> None:
         super().__init__(setup)
         self._text_files: dict[str, files.TextFile] = {}
+        self._scanned: dict[str, list[str]] = {}  # the paths behind each scan
+        self._queried: dict[
+            str, files.TextFile
+        ] = {}  # a text file whose columns a query's result may pass on
         self._given = connection
 
     def _start(self) -> None:
@@ -109,6 +113,7 @@ class DuckDB(Engine):
         name = self._fresh_name()
         self._afterwards(self.connection.execute, f"DROP TABLE IF EXISTS temp.{name}")
         self._run(f"CREATE TEMPORARY TABLE {name} AS {sql}")
+        self.shown_as[name] = f"(\n{sql}\n)"
         return name
 
     def open(self, source: Source, expected: list[str]) -> Table:
@@ -119,11 +124,12 @@ class DuckDB(Engine):
             return self._table(self._register(name, self.setup.tables[name]), name)
         if self._given and name in self._tables():
             return self._table(self.dialect.quote(name), name)
-        paths = files.find(name, self.setup.folder)
+        paths = locations.of_source(name, self.setup.folder)
         if not paths:
             return self._table(self._catalogued(name), name)
         self.files += paths
         scan, text_file = files.scan(self, paths, source, expected)
+        self._scanned[scan] = paths
         if text_file:
             self._text_files[scan] = text_file
         return replace(self._table(scan, name), is_file=True)
@@ -150,15 +156,17 @@ class DuckDB(Engine):
         """Run once and kept, so that a query which samples gives every stage the same rows."""
         written = one_statement(source.query or "", self.dialect)
 
+        tree, texts = queries.parsed(written), []
+
         @cache
         def read(name: str) -> str:
+            assert tree is not None
             file = source.model_copy(update={"table": name, "query": None})
             table = self.open(file, [*expected, *re.findall(r"\w+", written)])
-            whole = re.search(r"(?<!\()\*", written) or not written.lower().startswith(("select", "with"))
-            used = {column for column in table.columns if whole or column.casefold() in written.casefold()}
-            return self.typed(table, file, Needs(values=used, lenient=True)).sql
+            texts.append(self._text_files.get(table.sql))
+            return self.typed(table, file, queries.needs_of(tree, table)).sql
 
-        query = queries.with_own_reading(written, self.setup.folder, read)
+        query = written if tree is None else queries.with_own_reading(written, tree, self.setup.folder, read)
         named = [
             f"{self.dialect.quote(name)} AS (SELECT * FROM {self._register(name, frame)})"
             for name, frame in self.setup.tables.items()
@@ -169,7 +177,10 @@ class DuckDB(Engine):
             self._afterwards(self.connection.execute, "RESET file_search_path")
             self._run(f"SET file_search_path = {self.dialect.literal(str(self.setup.folder.resolve()))}")
         head = f"WITH {', '.join(named)} " if named else ""
-        return self._temporary(f"{head}SELECT * FROM {nested(query, 'query')}")
+        stored = self._temporary(f"{head}SELECT * FROM {nested(query, 'query')}")
+        if file := next(filter(None, texts), None):
+            self._queried[stored] = file
+        return stored
 
     def _register(self, name: str, frame: Any) -> str:
         if isinstance(frame, str | os.PathLike):
@@ -182,6 +193,7 @@ class DuckDB(Engine):
                 f"tables[{name!r}] is not a frame that DuckDB can read: {_message(error)}"
             ) from None
         self._afterwards(self.connection.unregister, view)
+        self.shown_as[view] = self.dialect.quote(name)
         # A stream can be read only once.
         return self._temporary(f"SELECT * FROM {view}") if hasattr(frame, "read_next_batch") else view
 
@@ -191,27 +203,34 @@ class DuckDB(Engine):
     def _catalogued(self, name: str) -> str:
         for quoted in (self.dialect.qualified(name), self.dialect.quote(name)):
             with suppress(UndiluteError):
-                if Path(name).suffix.lower() not in files.SUFFIXES:
+                if Path(name).suffix.lower() not in locations.SUFFIXES:
                     self._describe(f"SELECT * FROM {quoted}")
                     return quoted
-        known = [*self.setup.tables, *self._tables(), *files.beside(name, self.setup.folder)]
+        known = [*self.setup.tables, *self._tables(), *locations.beside(name, self.setup.folder)]
         advice = suggestion(name, known) if known else "Paths are relative to the spec."
         raise UndiluteError(f"There is no file or table {name!r}. {advice}")
 
     def typed(self, table: Table, source: Source, needs: Needs) -> Table:
         if file := self._text_files.get(table.sql):
             return self._loaded(table, source, needs, file)
-        reading = text.read(self, table, source, Needs(times=needs.times, numbers=needs.numbers))
+        files.check_parquet(self, self._scanned.get(table.sql, []), needs)
+        passed_on = self._queried.get(table.sql)
+        if passed_on:
+            passed_on.check_columns(self, replace(needs, lenient=True))
+        else:  # text that came with its type is taken at its word, unless a number or a time is wanted
+            needs = Needs(times=needs.times, numbers=needs.numbers)
+        reading = text.read(self, table, source, needs, passed_on)
         if not reading.casts:
             return table
-        return self._table(f"({reading.select(list(table.columns), table.sql)})", table.name)
+        typed = reading.select(list(table.columns), table.sql)
+        return self._table(self._temporary(typed) if passed_on else f"({typed})", table.name)
 
     def _loaded(self, table: Table, source: Source, needs: Needs, file: files.TextFile) -> Table:
         file.check_quotes(self)
-        if not needs.lenient:
-            file.require(self, replace(needs, spare=set()).columns)
+        file.check_columns(self, needs)
         rows = file.load(table, needs.columns)
         loaded = self._table(self._temporary(f"{rows} LIMIT {_FIRST_ROWS}"), table.name)
+        self.shown_as[loaded.sql] = f"(\n{rows}\n)"
         if self._run(f"SELECT COUNT(*) FROM {loaded.sql}") == [(_FIRST_ROWS,)]:
             if stored := self._like_first_rows(table, loaded, source, needs, file):
                 return self._table(stored, table.name)
@@ -235,6 +254,7 @@ class DuckDB(Engine):
         rows = nested(file.load(table, needs.columns, untrimmed=reading.casts), "loaded")
         stored = self._temporary(reading.select(list(first.columns), rows, flagged=True))
         if not self._run(f"SELECT 1 FROM {stored} WHERE {text.DOUBT} LIMIT 1"):
+            self.shown_as[stored] = f"(\n{reading.select(list(first.columns), rows)}\n)"
             return stored
         self._run(f"DROP TABLE {stored}")
         return None

@@ -3,20 +3,17 @@
 import glob
 import re
 from collections.abc import Container, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from undilute.engines.base import Engine
+from undilute.engines.locations import format_of
 from undilute.errors import UndiluteError, listing
-from undilute.output import expanded
+from undilute.records import Finding
 from undilute.spec.models import Source
 from undilute.sql.dialect import Dialect
-from undilute.sql.table import Table, select, when
+from undilute.sql.table import Needs, Table, select, when
 
-_PARQUET = (".parquet", ".pq", ".parq")
-_JSON = (".json", ".jsonl", ".ndjson")
-_UNREADABLE = (".xlsx", ".xls", ".ods", ".zip", ".feather", ".arrow", ".pkl")
-SUFFIXES = (".csv", ".tsv", ".txt", ".gz", ".zst", *_PARQUET, *_JSON)
 _TITLE_LINES = 12
 _SQL = Dialect()
 
@@ -47,12 +44,10 @@ class TextFile:
         filled = when(starts, "true", f"COALESCE({', '.join(text.values())}) IS NOT NULL")
         return select(listed, table.sql, f"WHERE {filled}")
 
-    def require(self, engine: Engine, columns: list[str]) -> None:
-        """In a CSV that lacks a column, the rows would pass for ones whose value is missing."""
-        for path, scan in self.scans.items() if self.delimiter and len(self.scans) > 1 else ():
-            own = {name.casefold() for name in engine.describe(f"FROM {scan}")}
-            if lacking := [name for name in columns if name.casefold() not in own]:
-                raise UndiluteError(f"{path} has no column {lacking[0]!r}, which the other files have.")
+    def check_columns(self, engine: Engine, needs: Needs) -> None:
+        if len(self.scans) > 1:
+            own = {path: list(engine.describe(f"FROM {scan}")) for path, scan in self.scans.items()}
+            _check_alike(engine, own, needs, refuse=bool(self.delimiter) and not needs.lenient)
 
     def check_quotes(self, engine: Engine) -> None:
         """Tab-separated files are often written without quoting, so two stray quotes can swallow rows."""
@@ -75,41 +70,32 @@ class TextFile:
         return next(iter(self.scans))
 
 
-def find(name: str, folder: Path) -> list[str]:
-    """The files that a name means: itself, a folder's data files, or a glob's matches."""
-    try:
-        path = folder / expanded(name)
-        if path.is_file():
-            return [str(path)]
-        if path.is_dir():
-            found = [file for file in path.rglob("*") if _is_data(file.relative_to(path))]
-        else:
-            matches = glob.glob(str(expanded(name)), root_dir=folder, recursive=True)  # noqa: PTH207
-            found = [folder / match for match in matches]
-    except (OSError, ValueError, RuntimeError):
-        return []
-    return sorted(str(file) for file in found if file.is_file())
+def check_parquet(engine: Engine, paths: list[str], needs: Needs) -> None:
+    if len(paths) > 1:
+        listed = ", ".join(map(_path, paths))
+        own = engine.fetch(
+            f"SELECT file_name, list(name) FROM parquet_schema([{listed}]) GROUP BY 1 ORDER BY 1"
+        )
+        _check_alike(engine, dict(own), needs, refuse=False)
 
 
-def _is_data(path: Path) -> bool:
-    """Not in a place like .ipynb_checkpoints or _temporary, which hold copies."""
-    hidden = any(part.startswith((".", "_")) and "=" not in part for part in path.parts)
-    return path.suffix.lower() in SUFFIXES and not hidden
+def _check_alike(engine: Engine, own: dict[str, list[str]], needs: Needs, *, refuse: bool) -> None:
+    """The rows of a file that lacks a column pass for ones whose value is missing.
 
-
-def beside(name: str, folder: Path) -> list[str]:
-    """Data files in the folder where this one was looked for."""
-    parent = Path(name).parent
-    return [
-        str(parent / Path(path).name) for path in find(str(parent / "*.*"), folder) if path.endswith(SUFFIXES)
-    ]
-
-
-def format_of(path: str) -> str:
-    suffix = Path(re.sub(r"\.(gz|zst)$", "", path.lower())).suffix
-    if suffix in _UNREADABLE:
-        raise UndiluteError(f"{path} is not CSV, Parquet or JSON lines. Save it as one of those.")
-    return "parquet" if suffix in _PARQUET else "json" if suffix in _JSON else "csv"
+    That is how Parquet and JSON gain a column. In a CSV it is more likely a header that was renamed.
+    """
+    for column in replace(needs, spare=set()).columns:
+        lacking = [path for path, names in own.items() if column.casefold() not in map(str.casefold, names)]
+        if lacking and refuse:
+            raise UndiluteError(f"{lacking[0]} has no column {column!r}, which the other files have.")
+        if 0 < len(lacking) < len(own):  # a folder's name may give it to all
+            message = (
+                f"{len(lacking):,} of {len(own):,} files, such as {Path(lacking[0]).name}, have no column "
+                f"{column!r}. It is NULL in their rows, which meet no condition on it. If that is wrong, use "
+                "COALESCE."
+            )
+            if (finding := Finding("missing_columns", "warning", None, message)) not in engine.findings:
+                engine.findings.append(finding)
 
 
 def scan(

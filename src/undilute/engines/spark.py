@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from undilute.engines import files
+from undilute.engines import locations
 from undilute.engines.base import Engine, Row, Setup
 from undilute.engines.duck import DuckDB
 from undilute.errors import UndiluteError, missing_extra
@@ -119,13 +119,14 @@ class Spark(Engine):
         name, frame = source.table or "the query", self.setup.tables.get(source.table or "")
         with self._explained():
             if source.query is not None:
-                return self._table(
-                    f"({self._store(self._with_frames(one_statement(source.query, self.dialect)))})", name
-                )
+                written = one_statement(source.query, self.dialect)
+                stored = f"({self._store(self._with_frames(written))})"
+                self.shown_as[stored] = f"(\n{written}\n)"
+                return self._table(stored, name)
             if hasattr(frame, "sparkSession"):
-                return self._table(self._own_view(frame), name)
-            paths = [] if frame is not None else files.find(name, self.setup.folder)
-            if "://" in name or (paths and {files.format_of(path) for path in paths} == {"parquet"}):
+                return self._named(self._own_view(frame), name)
+            paths = [] if frame is not None else locations.of_source(name, self.setup.folder)
+            if "://" in name or (paths and {locations.format_of(path) for path in paths} == {"parquet"}):
                 return self._parquet(name, paths)
         if frame is None and not paths:
             return self._table(self.dialect.qualified(name), name)
@@ -148,11 +149,12 @@ class Spark(Engine):
         # Spark's working folder need not be ours.
         local = [str(Path(path).absolute()) for path in ([folder] if folder.is_dir() else paths)]
         frame = self.session.read.parquet(*(local or [name]))
-        return replace(self._table(self._own_view(frame), name), is_file=True)
+        return self._named(self._own_view(frame), name, is_file=True)
 
     def _on_driver(self) -> DuckDB:
         """Local text files and frames are on the driver already, so DuckDB reads them by its usual rules."""
         self._local = self._local or self._cleanup.enter_context(DuckDB(self.setup))
+        self._local.findings = self.findings
         return self._local
 
     def typed(self, table: Table, source: Source, needs: Needs) -> Table:
@@ -161,7 +163,13 @@ class Spark(Engine):
         local = self._on_driver()
         rows = local.to_arrow(local.typed(table, source, needs), needs.columns)
         with self._explained():
-            return self._table(self._view(self.session.createDataFrame(rows)), table.name)
+            return self._named(
+                self._view(self.session.createDataFrame(rows)), table.name, is_file=table.is_file
+            )
+
+    def _named(self, view: str, name: str, *, is_file: bool = False) -> Table:
+        self.shown_as[view] = self.dialect.quote(Path(name).stem if is_file else name)
+        return replace(self._table(view, name), is_file=is_file)
 
 
 def _type(name: str) -> ColumnType:

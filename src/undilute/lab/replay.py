@@ -3,8 +3,7 @@
 import math
 from datetime import timedelta
 
-import numpy as np
-
+from undilute.analysis import clocks
 from undilute.analysis.binding import Bound, bind_events
 from undilute.analysis.prepared import Prepared, prepare
 from undilute.engines.base import Engine
@@ -14,10 +13,9 @@ from undilute.spec import values
 from undilute.spec.models import Analysis, Assignments, Experiment, Metric, Window
 from undilute.spec.values import DAY
 from undilute.sql.logs import Clock, Log
-from undilute.sql.table import Stage, Table, nested, number, select
+from undilute.sql.table import Stage, Table, nested, select
 
 _USUAL_REPLAY = 90  # days
-_STRAY = 0.01  # of a log's rows
 
 
 def split_metrics(experiment: Experiment) -> tuple[Experiment | None, Experiment | None]:
@@ -94,25 +92,14 @@ class History:
             self.findings.append(Finding("short_history", "warning", None, message))
 
     def _span(self, log: Log, clock: Clock) -> tuple[int, int]:
-        """The first and last time, but for a few rows that a long gap cuts off from the rest."""
-        times = select({"moment": clock.start(self.engine.dialect)}, f"{log.table.sql} AS source")
-        days = self.engine.fetch(
-            f"SELECT MIN(moment), MAX(moment), COUNT(*) FROM {nested(times, 'times')} "
-            f"WHERE moment IS NOT NULL GROUP BY FLOOR(moment / {number(DAY)}) ORDER BY 1"
-        )
-        if not days:
+        found = clocks.span(self.engine, log.table, clock, 7 * DAY)
+        if found is None:
             raise UndiluteError(f"{log.key}: no row has a time, so there is no history to plan from.")
-        first, last, rows = np.array(days, np.int64).T
-        gaps = np.flatnonzero(first[1:] - last[:-1] > 7 * DAY)
-        before = rows.cumsum()[gaps] / rows.sum()
-        low, high = (
-            max(gaps[before < _STRAY] + 1, default=0),
-            min(gaps[before > 1 - _STRAY], default=len(rows) - 1),
-        )
-        if stray := rows.sum() - rows[low : high + 1].sum():
+        first, last, stray = found
+        if stray:
             message = f"{stray:,} rows of [{log.key}] lie over a week from the rest, and are not replayed."
             self.findings.append(Finding("stray_times", "info", None, message))
-        return int(first[low]), int(last[high])
+        return first, last
 
     def prepare(self, days: int) -> Prepared:
         zone = self.window.timezone

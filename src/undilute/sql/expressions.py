@@ -19,6 +19,13 @@ _SIDE_EFFECTS = re.compile(
     r"|(try_)?reflect|java_method"
 )
 
+# SQLGlot's names for the functions and operators that tell us a column is text.
+_JOIN_TEXT = {"dpipe", "concat", "concatws"}
+_TAKE_TEXT = {"lower", "upper", "trim", "like", "ilike", "similarto", "startswith", "endswith", "contains"}
+_TAKE_TEXT |= {"left", "right", "substring", "length", "replace", "split", "splitpart", "strtotime"}
+_TAKE_TEXT |= {"regexplike", "regexpfullmatch", "regexpextract", "regexpreplace"}
+_COMPARE = {"eq", "neq", "nullsafeeq", "nullsafeneq", "in", "coalesce", "nullif"}
+
 
 @dataclass(frozen=True)
 class Expression:
@@ -35,10 +42,10 @@ def read(
 ) -> Expression:
     """An expression over a row or, `per_session`, an aggregate over the session's rows that meet `where`."""
     # The common cases need no parser, and so do not pay for importing one.
-    if re.fullmatch(r"\d{1,15}", text):
-        return Expression(text, text, ())
     if not per_session and (column := table.lookup(text)) is not None:
         return Expression(text, dialect.quote(column), (column,), column=column)
+    if re.fullmatch(r"\d{1,15}", text):
+        return Expression(text, text, ())
     from sqlglot import exp
 
     tree = _parse(text, dialect.name).copy()
@@ -49,12 +56,8 @@ def read(
     sql = text
     if per_session:
         _aggregate_booleans(tree, table, dialect)
-    if (
-        _boolean_arithmetic(tree, table)
-        or per_session
-        or dialect.name != "duckdb"
-        or any(column not in text for column in columns)
-    ):
+    changed = [_boolean_arithmetic(tree, table), _wide_products(tree, table), per_session]
+    if any(changed) or dialect.name != "duckdb" or any(column not in text for column in columns):
         sql = _portable(tree, where, dialect).sql(dialect.name, comments=False)
     return Expression(text, f"({sql}\n)" if "--" in sql else f"({sql})", columns, *_uses(tree))
 
@@ -71,7 +74,7 @@ def _check_tokens(text: str, dialect: str) -> None:
     from sqlglot import TokenType
 
     try:
-        tokens = sqlglot.tokenize(text, dialect)
+        tokens = sqlglot.tokenize(f"({text}", dialect)[1:]  # or a first word like `load` hides the rest
     except sqlglot.errors.SqlglotError:
         raise UndiluteError(f"{text[:80]!r} is not valid SQL: a quote or comment is left open.") from None
     depth = 0
@@ -88,8 +91,11 @@ def _parse(text: str, dialect: str) -> "exp.Expr":
     from sqlglot import exp
 
     _check_tokens(text, dialect)
-    try:
-        tree = sqlglot.parse_one(text, dialect, into=exp.Condition)
+    try:  # in brackets, a column named `release` or `load` does not start a command
+        bracketed = sqlglot.parse_one(f"({text}\n)", dialect, into=exp.Condition)
+        if not isinstance(bracketed, exp.Paren | exp.Subquery) or isinstance(bracketed.this, exp.Alias):
+            raise ValueError
+        tree: exp.Expr = bracketed.this.pop()
     except RecursionError:
         raise UndiluteError(f"{text[:40]!r}… is nested too deeply.") from None
     except (sqlglot.errors.SqlglotError, ValueError, IndexError, AttributeError, TypeError):
@@ -157,25 +163,27 @@ def _uses(tree: "exp.Expr") -> tuple[frozenset[str], frozenset[str]]:
         use = (
             "tested" if isinstance(node.parent, exp.Is) and node.parent.expression == exp.null() else "value"
         )
-        uses.setdefault(node.parts[0].name, set()).add("text" if _is_used_as_text(node) else use)
+        uses.setdefault(node.parts[0].name, set()).add("text" if is_used_as_text(node) else use)
     textual = frozenset(name for name, own in uses.items() if own - {"tested"} == {"text"})
     return textual, frozenset(name for name, own in uses.items() if own == {"tested"})
 
 
-def _is_used_as_text(node: "exp.Expr") -> bool:
+def is_used_as_text(node: "exp.Expr") -> bool:
     """Whether it goes into a function of text, or meets a string that is not a date, true or false."""
     from sqlglot import exp
 
     parent = node.parent
-    if isinstance(
-        parent, exp.Lower | exp.Upper | exp.Trim | exp.Like | exp.ILike | exp.StartsWith | exp.Contains
-    ):
-        return True
-    if not isinstance(
-        parent, exp.EQ | exp.NEQ | exp.NullSafeEQ | exp.NullSafeNEQ | exp.In | exp.Coalesce | exp.Nullif
-    ):
+    if parent is None:
         return False
-    texts = [one.name for one in parent.iter_expressions() if one.is_string]
+    if parent.key in _JOIN_TEXT or (parent.key in _TAKE_TEXT and node.arg_key == "this"):
+        return True
+    if isinstance(parent, exp.Cast):
+        return parent.to.is_type(*exp.DataType.TEXT_TYPES)
+    if isinstance(parent, exp.Case) and node.arg_key == "this":
+        met = [branch.this for branch in parent.args["ifs"]]
+    else:
+        met = list(parent.iter_expressions()) if parent.key in _COMPARE else []
+    texts = [one.name for one in met if one.is_string]
     return any(not re.fullmatch(r"(?i)true|false|\d{4}-\d\d-\d\d.*", text) for text in texts)
 
 
@@ -196,6 +204,21 @@ def _boolean_arithmetic(tree: "exp.Expr", table: Table) -> bool:
     for node in reversed(operands):
         node.replace(exp.cast(node, "int"))
     return bool(operands)
+
+
+def _wide_products(tree: "exp.Expr", table: Table) -> bool:
+    """Multiply in doubles, where decimals would overflow, and say whether any product does."""
+    from sqlglot import exp
+
+    factors = [
+        node
+        for node in tree.find_all(exp.Column)
+        if table.columns.get(node.name) == "float"
+        and isinstance(node.find_ancestor(exp.Mul, exp.Div, exp.Predicate), exp.Mul | exp.Div)
+    ]
+    for node in factors:
+        node.replace(exp.cast(node, "double"))
+    return bool(factors)
 
 
 def _aggregate_booleans(tree: "exp.Expr", table: Table, dialect: Dialect) -> None:

@@ -92,12 +92,18 @@ class Log:
         return fires_in_sessions or any(measure.per_session for measure in self.measures)
 
 
-def cleaned(table: Table, name: str, dialect: Dialect, *, widen: bool = False) -> str:
-    """NaN is missing, and narrow numbers are widened before arithmetic can overflow them."""
+def cleaned(table: Table, name: str, dialect: Dialect) -> str:
+    """NaN is missing."""
+    column = dialect.quote(name)
+    return dialect.without_nan(dialect.as_double(column)) if table.columns[name] == "float" else column
+
+
+def _operand(table: Table, name: str, dialect: Dialect) -> str:
+    """For users' expressions: whole numbers cannot overflow, and decimals stay exact for `a + b = c`."""
     column, kind = dialect.quote(name), table.columns[name]
     if kind == "float":
-        return dialect.without_nan(dialect.as_double(column))
-    return f"CAST({column} AS BIGINT)" if kind == "integer" and widen else column
+        return when(f"{cleaned(table, name, dialect)} IS NOT NULL", column)
+    return f"CAST({column} AS BIGINT)" if kind == "integer" else column
 
 
 def identifier(table: Table, name: str, kinds: set[ColumnType], dialect: Dialect) -> str:
@@ -115,11 +121,10 @@ def identifier(table: Table, name: str, kinds: set[ColumnType], dialect: Dialect
 def rows(log: Log, dialect: Dialect, *, trusting: bool = False) -> Stage:
     """`trusting` leaves NaN in plain columns, where it will show in the sums."""
     columns = {
-        dialect.quote(name): dialect.quote(name)
-        if trusting and name not in log.computed
-        else cleaned(log.table, name, dialect, widen=name in log.computed)
-        for name in sorted(log.read | log.computed)
+        dialect.quote(name): dialect.quote(name) if trusting else cleaned(log.table, name, dialect)
+        for name in sorted(log.read)
     }
+    columns |= {dialect.quote(name): _operand(log.table, name, dialect) for name in sorted(log.computed)}
     ours = {"__unit": log.unit, "__session": log.session, "__id": log.id, **log.extra}
     if log.clock:
         ours |= {"__start": log.clock.start(dialect), "__time": log.clock.last(dialect)}

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import expit
 
 from undilute import limits
-from undilute.engines import connect, files
+from undilute.engines import connect, locations
 from undilute.engines.base import Engine
 from undilute.errors import UndiluteError
 from undilute.lab.sato.factors import factorise, probabilities
@@ -139,7 +139,9 @@ def _matrices(rows: list[tuple[object, ...]]) -> tuple[list[str], list[str], lis
 
 
 def _journey(engine: Engine, folder: Path) -> Market:
-    available = {Path(path).name.partition(".")[0].lower(): path for path in files.find(str(folder), Path())}
+    available = {
+        Path(path).name.partition(".")[0].lower(): path for path in locations.find(str(folder), Path())
+    }
     for stage, (names, columns) in _JOURNEY.items():
         path = next((available[name] for name in names if name in available), None)
         if path is None:
