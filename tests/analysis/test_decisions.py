@@ -233,3 +233,23 @@ def test_segments_on_very_different_scales_give_cochrans_test():
     effects, errors = np.array([(e.effect, e.se) for e in result.effects if e.headline and e.segment]).T
     statistic = (((effects - np.average(effects, weights=errors**-2)) / errors) ** 2).sum()
     assert result.differences[0].p == pytest.approx(stats.chi2.sf(statistic, 2), rel=0.02)
+
+
+def test_a_source_that_stops_early_is_reported():
+    tables = logs()
+    spec = spec_of({"sum": METRICS["sum"], "refunds": {"events": "r", "count": "*"}})
+    spec["events"]["r"] = {"table": "r", "time": "at"}
+    found = [
+        codes(undilute.analyze(spec, tables | {"r": tables["e"][tables["e"]["at"] < last]}))
+        for last in ("2026-02-13", "2026-02-07")
+    ]
+    assert found[1] - found[0] == {"source_stops_early"}
+
+
+def test_an_effect_that_grows_does_not_fade():
+    tables = logs(users=3_000)
+    events = tables["e"].merge(tables["a"][["user", "variant"]])
+    treated = events["variant"] == "treatment"
+    events["amount"] += treated * np.where(events["at"] < "2026-02-07", -0.1, 2)
+    result = undilute.analyze(spec_of({"mean": METRICS["mean"]}), tables | {"e": events}, daily=True)
+    assert result.halves[0].lift < 0 < result.halves[1].lift and "effect_fades" not in codes(result)

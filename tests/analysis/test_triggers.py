@@ -273,3 +273,86 @@ def test_units_that_a_mean_leaves_out_do_not_move_the_papers_rows(method):
         for table in (a, idle)
     )
     assert (one.effect, one.se, *one.ci) == pytest.approx((other.effect, other.se, *other.ci))
+
+
+def orders(seed, units, triggers, buys, metrics=1, more=0.0, dearer=0.0):
+    """At 90/10, each unit has one order or none. The feature brings more orders, and dearer ones."""
+    rng, v = np.random.default_rng(seed), arms(units, 0.1, seed)
+    fired = rng.random(units) < triggers
+    met = fired & (v == "treatment")
+    columns = {
+        f"y{i}": np.where(rng.random(units) < buys * (1 + more * met), 1 + dearer * met, np.nan)
+        * rng.lognormal(0, 0.8, units)
+        for i in range(metrics)
+    }
+    return columns | {"v": v, "fired": fired}
+
+
+def order_values(columns):
+    metrics = {name: {"ratio": [name, "1"]} for name in columns if name.startswith("y")}
+    split = {"split": {"control": 9, "treatment": 1}}
+    return flat(columns, None, split, metrics=metrics, trigger={"when": "fired"})
+
+
+def test_a_ratio_whose_denominator_grows_under_the_trigger_is_covered():
+    result = order_values(orders(0, 60_000, 0.2, 0.2, metrics=20, more=0.5, dearer=0.4))
+    headlines = [effect for effect in result.effects if effect.headline]
+    assert sum(one.lift_ci[0] < 0.12 / 1.1 < one.lift_ci[1] for one in headlines) >= 17
+    assert all(one.tail_aware and one.ci[1] > one.effect + 1.8 * one.se for one in headlines)
+
+
+@pytest.mark.parametrize("quiet", [np.nan, 0.0])
+def test_a_metric_that_triggered_units_say_nothing_of_does_without_the_trigger(quiet):
+    columns = orders(0, 20_000, 0.02, 0.04)
+    columns["y0"][columns["fired"] & ((columns["v"] == "treatment") | (quiet == 0))] = quiet
+    result = order_values(columns)
+    assert "few_triggered" in codes(result) and row(result).se == row(result, "raw").se
+
+
+@pytest.mark.parametrize(
+    ("slower", "keys", "ships"), [(0, {}, True), (0.025, {}, False), (0, {"trigger": False}, False)]
+)
+def test_a_guardrail_does_not_lean_on_the_trigger_against_the_evidence(slower, keys, ships):
+    rng, treated = np.random.default_rng(0), np.arange(10_000) % 2
+    fired, ms = np.repeat(rng.random(5_000) < 0.05, 2), np.repeat(rng.lognormal(5, 0.5, 5_000), 2)
+    columns = {
+        "v": treated,
+        "fired": fired,
+        "y": rng.poisson(2 + fired * treated),
+        "ms": ms * (1 + slower * treated),
+    }
+    metrics = {"y": {"sum": "y"}, "ms": {"mean": "ms", "better": "lower", "guardrail": "1%"} | keys}
+    result = flat(columns, metrics=metrics, trigger={"when": "fired"}, analysis={"primary": "y"})
+    assert all(check.passed for check in result.checks)
+    assert (result.verdicts[0].decision == "ship") == ships
+    assert (result.coverage.scope_used["ms"] is None) == bool(keys)
+
+
+def test_a_table_of_sessions_is_not_taken_to_precede_their_triggers():
+    tables = logs()
+    tables["s"] = (
+        tables["e"].groupby(["user", "session"], as_index=False).agg(at=("at", "min"), n=("at", "size"))
+    )
+    spec = spec_of({"n": {"events": "s", "sum": "n"}}, trigger={"events": "e", "when": "fired"})
+    spec["events"]["s"] = {"table": "s", "time": "at", "session": "session"}
+    tables["a"]["at"] = START
+    earlier = tables["s"].assign(at=tables["s"]["at"] - pd.Timedelta(seconds=30))
+    values = [
+        row(undilute.analyze(spec, tables | {"s": own}), "triggered").control_value
+        for own in (tables["s"], earlier)
+    ]
+    assert values[1] == pytest.approx(values[0], rel=0.01)
+
+
+def test_a_request_that_logs_its_trigger_before_the_assignment_counts():
+    tables, trigger = logs(), {"events": "e", "when": "fired"}
+    first = tables["a"][["user", "at"]][:200].assign(
+        session=-1, amount=50.0, clicked=True, kind="a", fired=True
+    )
+    tables["e"] = pd.concat([tables["e"].assign(at=tables["e"]["at"] + pd.Timedelta(microseconds=1)), first])
+    late = tables["a"].assign(at=tables["a"]["at"] + pd.Timedelta(milliseconds=5))
+    spec = with_history(spec_of({"sum": {"events": "e", "sum": "amount"}}, trigger=trigger))
+    exact, found = (undilute.analyze(spec, tables | {"a": own}) for own in (tables["a"], late))
+    assert codes(found) - codes(exact) == {"trigger_before_assignment"}
+    assert found.coverage.units == exact.coverage.units
+    assert row(found).effect == pytest.approx(row(exact).effect, abs=0.05 * row(exact).se)

@@ -83,15 +83,16 @@ def test_days_come_from_replaying_history_before_any_assignment_exists():
         "events": {"e": {"table": "e", "time": "at"}},
         "metrics": {"y": {"events": "e", "mean": "y"}},
     }
+    latest = log[log["at"] >= START - pd.Timedelta(days=14)]
     replay = [
-        log[log["at"] < START - pd.Timedelta(days=40 - day)].groupby("user")["y"].mean()
-        for day in range(1, 41)
+        latest[latest["at"] < START - pd.Timedelta(days=14 - day)].groupby("user")["y"].mean()
+        for day in range(1, 15)
     ]
     expected = next(
         day for day, means in enumerate(replay, 1) if len(means) > NEEDED * 4 * means.var() / 0.2**2
     )
     found = undilute.plan(spec, {"e": log}, 0.02).plan[0]
-    assert abs(found.days - expected) <= 1
+    assert abs(found.days - expected) <= 1 and found.replayed_from == "2026-01-18"
     assert found.units_by_then == len(replay[found.days - 1])
     assert "beyond the 40 days" in undilute.plan(spec, {"e": log}, 0.002).plan[0].unavailable
     in_ten_days = undilute.plan(spec, {"e": log}, days=10).plan[0].detectable_lift
@@ -141,3 +142,29 @@ def test_a_quiet_first_day_is_not_enough():
     log = visits()
     log.loc[log["at"] < START - pd.Timedelta(days=39), "y"] = 10 + log["y"] / 1_000
     assert undilute.plan(LOGGED, {"e": log}, 0.002).plan[0].days is None
+
+
+def arrivals(per_day):
+    """Each unit comes once, and one in twenty orders."""
+    rng, day = np.random.default_rng(0), np.repeat(np.arange(-len(per_day), 0), per_day)
+    at = START + pd.to_timedelta(day + rng.random(len(day)), "D")
+    return pd.DataFrame({"user": range(len(day)), "at": at, "y": rng.random(len(day)) < 0.05})
+
+
+def test_a_past_peak_does_not_shorten_the_plan():
+    usual, after_a_peak = (
+        undilute.plan(LOGGED, {"e": arrivals([early] * 40 + [500] * 50)}, 0.25).plan[0].days
+        for early in (500, 3_000)
+    )
+    assert after_a_peak == pytest.approx(usual, rel=0.2)
+
+
+@pytest.mark.parametrize(("arms", "bound"), [(2, 1.96), (4, 2.394)])
+def test_a_log_of_orders_is_planned_on_the_assignments_and_their_arms(arms, bound):
+    units = arrivals([1_500] * 40).assign(v=lambda table: table["user"] % arms)
+    spec = LOGGED | {"metrics": {"y": {"events": "e", "count": "*"}}}
+    spec["assignments"] = {"table": "a", "unit": "user", "time": "at", "variant": "v"}
+    result = undilute.plan(spec, {"a": units, "e": units[units["y"]]}, 0.3)
+    needed = 2 * arms * (bound + 0.84) ** 2 * 0.05 * 0.95 * 1.15 / 0.015**2
+    assert result.plan[0].days == pytest.approx(needed / 1_500, rel=0.2)
+    assert "unseen_units" in codes(result, "info")

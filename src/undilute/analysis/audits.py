@@ -12,10 +12,11 @@ from undilute.sql.events import Events
 from undilute.sql.outcome import total
 from undilute.sql.table import nested, select
 from undilute.sql.tallies import LIVE, LeftOut, Part
-from undilute.sql.units import by_part
+from undilute.sql.units import UNITS, by_part
 
 # Past this share, leaving units out or in their first variant can move the result.
 MANY_UNITS = 0.01
+_MANY_ROWS = 30
 
 
 def audit(prepared: Prepared) -> list[Finding]:
@@ -25,7 +26,7 @@ def audit(prepared: Prepared) -> list[Finding]:
         *_late(prepared),
         *_follow_up(prepared),
     ]
-    findings += _early(prepared) + _identical_rows(prepared)
+    findings += _early(prepared) + _lead(prepared) + _stale(prepared) + _identical_rows(prepared)
     for measure in prepared.plan.flat:
         findings += _gaps(prepared, measure.name, prepared.census.gaps.get(f"{measure.prefix}_gaps", 0))
     for source in prepared.plan.sources:
@@ -66,13 +67,44 @@ def _late(prepared: Prepared) -> list[Finding]:
 
 def _early(prepared: Prepared) -> list[Finding]:
     start, first = prepared.plan.period.start, prepared.census.first_assigned
-    if start is None or first is None or first >= start:
+    if start is None or first is None or first + prepared.plan.period.lead >= start:
         return []
     own = bool(prepared.bound.assignments.measures)
     message = "Some units were assigned before the window's start. Their events count from the start" + (
         ", but every row of the assignments counts. To cut those too, read them as [events]." if own else "."
     )
     return [Finding("early_assignments", "warning" if own else "info", None, message)]
+
+
+def _lead(prepared: Prepared) -> list[Finding]:
+    seconds = prepared.plan.period.lead // values.SECOND
+    message = (
+        "Many triggers are logged just before their unit's assignment, as if by the same request. "
+        f"Every unit's events count from {seconds} seconds before its assignment."
+    )
+    return [Finding("trigger_before_assignment", "info", None, message)] if seconds else []
+
+
+def _stale(prepared: Prepared) -> list[Finding]:
+    """A source that stops days before the others, though at its pace it would have had many more rows."""
+    period, since, findings = prepared.plan.period, prepared.census.first_assigned, []
+    timed = [source for source in prepared.plan.sources if source.log.clock and not source.log.is_assignments]
+    if since is None or len(timed) + bool(prepared.bound.assignments.clock) < 2:
+        return []
+    for source in timed:
+        last, others = prepared.last_times[source.log.key], prepared.latest or since
+        silence = min(others, period.stop or others) - (last or since)
+        if silence > 2 * values.DAY and last is not None and last > since:
+            rows = total(by_part(source, f"{source.log.stage}_rows"), LIVE)
+            [(live,)] = prepared.engine.fetch(f"SELECT SUM({rows}) FROM {UNITS}")
+            message = (
+                f"[{source.log.key}] stops at {clocks.spelled(last, period.zone)}, "
+                f"so its metrics miss the last {silence // values.DAY} days that the other logs cover. "
+                "Export it again, or set `as_of` to its last day."
+            )
+            finding = Finding("source_stops_early", "warning", None, message)
+            findings += [finding] * (live * silence > _MANY_ROWS * (last - since) and finding not in findings)
+    return findings
 
 
 def _follow_up(prepared: Prepared) -> list[Finding]:

@@ -103,13 +103,9 @@ def _halves(summariser: Summariser, setup: Setup, use: TriggerUse, plan: DayPlan
     for arm, p in enumerate(_change(summariser, setup, use, halves)):
         early, late = first[arm], second[arm]
         answer.differences.append(Difference(setup.name, early.variant, ["first half", "second half"], p))
-        if (
-            p is not None
-            and p < CHECK_ALPHA
-            and early.lift
-            and late.lift is not None
-            and late.lift / early.lift < 1
-        ):
+        was_real = early.p is not None and early.p < analysis.alpha  # or its sign means nothing
+        shrank = early.lift and late.lift is not None and late.lift / early.lift < 1
+        if p is not None and p < CHECK_ALPHA and was_real and shrank:
             message = (
                 f"The lift of {early.variant} went from {early.lift:+.2%} in the first half to "
                 f"{late.lift:+.2%} in the second ({spelled_p(p)}). It may be novelty; run longer before "

@@ -35,7 +35,7 @@ def headline_of(setup: Setup) -> str:
 def row_names(setup: Setup, trigger: TriggerUse, asked: list[str]) -> list[str]:
     applies = {
         "cuped": bool(setup.own_history),
-        **dict.fromkeys(PAPER_ROWS, trigger.columns is not None),
+        **dict.fromkeys(PAPER_ROWS, trigger.columns is not None and setup.spec.trigger),
         "capped": setup.capping is not None,
         "population": bool(setup.stratified and setup.stratified.weights),
         "typical": setup.stratified is not None,
@@ -59,7 +59,7 @@ def method(
     name: str, setup: Setup, trigger: TriggerUse, theta: str, outcome: Outcome | None = None
 ) -> Method:
     """`outcome` stands in for the metric's own, as when a lift has been injected."""
-    outcome = outcome or setup.outcome
+    outcome, trigger = outcome or setup.outcome, trigger if setup.spec.trigger else TriggerUse()
     build = _papers_row if name in PAPER_ROWS else _overall_row
     found = trigger.refused.get(name) or build(name, setup, trigger, outcome)
     if isinstance(found, str):

@@ -1,5 +1,6 @@
 """Build the unit table in the engine. Every verb starts here."""
 
+import math
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime
 from functools import cached_property
@@ -13,14 +14,16 @@ from undilute.analysis.variants import Variants
 from undilute.engines.base import Engine
 from undilute.errors import UndiluteError
 from undilute.spec.models import Experiment
-from undilute.spec.values import DAY
+from undilute.spec.values import DAY, SECOND
 from undilute.sql import assigned, logs
 from undilute.sql.assigned import ASSIGNED, USABLE, Period, Status
 from undilute.sql.outcome import Outcome
-from undilute.sql.table import Stage, select
+from undilute.sql.table import Stage, nested, select, when
 from undilute.sql.tallies import tallies
 from undilute.sql.units import UNITS, UnitPlan
 from undilute.stats.moments import Array
+
+LEAD = 5 * SECOND
 
 
 @dataclass
@@ -60,12 +63,16 @@ class Prepared:
         self.census.by_status = self.census.by_status[:, : 1 if only_control else None].sum(1, keepdims=True)
 
     @cached_property
+    def last_times(self) -> dict[str, int | None]:
+        """The last time in each log, past the window too."""
+        every, since = (self.bound.assignments, *self.bound.events), self.census.first_assigned
+        return {
+            log.key: clocks.latest(self.engine, log.table, log.clock, since) for log in every if log.clock
+        }
+
+    @property
     def latest(self) -> int | None:
-        """The last time in any log, past the window too."""
-        every = (self.bound.assignments, *self.bound.events)
-        since = self.census.first_assigned
-        times = (clocks.latest(self.engine, log.table, log.clock, since) for log in every if log.clock)
-        return max((time for time in times if time is not None), default=None)
+        return max((time for time in self.last_times.values() if time is not None), default=None)
 
 
 def prepare(
@@ -94,6 +101,7 @@ def prepare(
     found = variants.read(engine, log, period, spec, compared=compared)
     arm = assigned.arm(found.spellings, engine.dialect)
     engine.define(assigned.usable(log, period, arm))
+    period = replace(period, lead=_lead(engine, bound))
     one_row_each = _one_row_each(engine, bound)
     plan = UnitPlan(
         engine.dialect,
@@ -133,6 +141,25 @@ def _check_window(experiment: Experiment, bound: Bound, compared: bool) -> None:
         raise UndiluteError(
             "assignments.id: without `unit` each row is a unit. Name this column as `unit` instead."
         )
+
+
+def _lead(engine: Engine, bound: Bound) -> int:
+    """A service may log its trigger and then, on looking up the variant, the assignment.
+
+    That request was treated, and must not pass for history. It shows as a pile of triggers just before
+    assignments, against those a moment earlier.
+    """
+    own, log = bound.assignments, next((log for log in bound.events if log.fired), None)
+    if not (own.clock and log and log.clock) or own.clock.daily or log.clock.daily:
+        return 0
+    engine.define(logs.rows(replace(log, id=None), engine.dialect))
+    fired = select({"__who": "__unit", "__at": "__time"}, log.rows, f"WHERE {log.fired}")
+    [(close, both)] = engine.fetch(
+        f"SELECT COUNT({when(f'__start - __at <= {LEAD}', '1')}), COUNT(*) FROM {USABLE} "
+        f"JOIN {nested(fired, 'fired')} ON __unit = __who WHERE __start - __at BETWEEN 1 AND {2 * LEAD}"
+    )
+    excess = 2 * close - both
+    return LEAD if excess > max(3.3 * math.sqrt(both), both / 2) else 0
 
 
 def _one_row_each(engine: Engine, bound: Bound) -> bool:

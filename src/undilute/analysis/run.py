@@ -88,9 +88,10 @@ class _Analysis:
             progress.step("Replaying each day")
             days.report(self.summariser, usable, review.uses, self.look.bound, answer)
         verdicts.correct(answer.effects, self.experiment.primary)
-        headlines = [row for row in rows if row.effect.headline]
+        leaking = verdicts.leaking_guardrails(self.experiment, answer.checks)
+        answer.findings += leaking.values()
         invalid = verdicts.invalidated(self.prepared.variants.labels[1:], answer.findings)
-        answer.verdicts = invalid or verdicts.decide(self.experiment, headlines, self.blocked, self.look)
+        answer.verdicts = invalid or verdicts.decide(self.experiment, rows, self.blocked, leaking, self.look)
         return answer
 
     def _everyone(self, setups: list[Setup], methods: dict[str, list[Method]]) -> list[Row]:

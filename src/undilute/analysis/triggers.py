@@ -12,7 +12,7 @@ from undilute.analysis.prepared import Prepared
 from undilute.analysis.summary import Summariser
 from undilute.records import Check, Coverage, Finding
 from undilute.sql import recipes
-from undilute.sql.outcome import ONE, TRIGGERED, Triggering, total
+from undilute.sql.outcome import ONE, TRIGGERED, Column, Triggering, total
 from undilute.sql.recipes import Recipe, Scope
 from undilute.sql.tallies import LIVE, Part
 from undilute.sql.units import UNITS
@@ -37,12 +37,13 @@ def review(summariser: Summariser, setups: list[Setup]) -> Review:
     if columns is None:
         return Review({setup.name: TriggerUse() for setup in setups})
     triggered, sessions, fired = _counts(summariser, columns)
-    result = Review({})
+    result = Review({setup.name: TriggerUse() for setup in setups})
+    setups = [setup for setup in setups if setup.spec.trigger]
     shared = _review_trigger(summariser, columns, triggered, result)
     if shared:
-        result.uses = {setup.name: shared for setup in setups}
-    else:
-        _review_metrics(summariser, setups, columns, result)
+        result.uses |= {setup.name: shared for setup in setups}
+    elif setups:
+        _review_metrics(summariser, _with_enough(summariser, setups, columns, result), columns, result)
     firing = prepared.plan.firing
     result.coverage = Coverage(
         prepared.plan.scope,
@@ -116,6 +117,29 @@ def _always_fires(prepared: Prepared, columns: Triggering, share: float) -> bool
         return False
     quiet = f"{total(columns.sessions, LIVE)} > {columns.fired}"
     return not prepared.engine.fetch(f"SELECT 1 FROM {UNITS} WHERE {quiet} LIMIT 1")
+
+
+def _with_enough(
+    summariser: Summariser, setups: list[Setup], columns: Triggering, result: Review
+) -> list[Setup]:
+    """The metrics whose noise the triggered units can show. The others do without the trigger."""
+    sums = [
+        f"SUM({column.sql})"
+        for setup in setups
+        for column in (
+            recipes.informative(setup.outcome),
+            Column.of(f"{setup.outcome.value()[0].sql} <> 0").given(True),
+        )
+    ]
+    counts = summariser.fetch(
+        f"SELECT {', '.join(sums)} FROM {UNITS} GROUP BY __arm", "triggered units by metric"
+    )
+    for setup, counted, nonzero in zip(setups, counts[:, ::2].min(0), counts[:, 1::2].sum(0), strict=True):
+        if counted < _FEWEST_TRIGGERED or not nonzero:
+            message = f"Too few triggered units have a value for this metric. {_NO_TRIGGER} Wait for more."
+            result.findings.append(Finding("few_triggered", "info", setup.name, message))
+            result.uses[setup.name] = _without_trigger(columns, "Too few triggered units have a value.")
+    return [setup for setup in setups if not result.uses[setup.name].refused]
 
 
 def _review_metrics(summariser: Summariser, setups: list[Setup], columns: Triggering, result: Review) -> None:

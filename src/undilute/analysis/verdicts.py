@@ -1,11 +1,13 @@
 """Do we ship? One decision and one sentence for each variant."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 
 import numpy as np
 
+from undilute.analysis.checks import spelled_p
 from undilute.analysis.effects import Row
-from undilute.records import Decision, Effect, Finding, Verdict
+from undilute.records import Check, Decision, Effect, Finding, Verdict
 from undilute.spec.models import Experiment
 from undilute.stats.inference import Estimate
 from undilute.stats.moments import Array
@@ -54,23 +56,49 @@ def invalidated(variants: list[str], findings: list[Finding]) -> list[Verdict]:
     return [Verdict(variant, "invalid", reason) for variant in variants if codes]
 
 
+def leaking_guardrails(experiment: Experiment, checks: list[Check]) -> dict[tuple[str, str], Finding]:
+    """By metric and variant. A guardrail is there for unexpected harm, so a hint of it is enough."""
+    found = {}
+    for check in checks:
+        metric = experiment.metrics.get(check.metric or "")
+        if check.code != "effect_outside_trigger" or metric is None or metric.guardrail is None:
+            continue
+        worse = metric.sign * (check.effect or 0) < 0
+        if check.passed and worse and check.p is not None and check.p < experiment.analysis.alpha:
+            message = (
+                f"{check.variant} looks worse in {check.compares} ({spelled_p(check.p)}), so its guardrail "
+                "is judged on `raw`. If the feature can act outside the trigger, give the metric "
+                "`trigger = false`."
+            )
+            found[check.metric or "", check.variant] = Finding(check.code, "warning", check.metric, message)
+    return found
+
+
 def decide(
-    experiment: Experiment, rows: list[Row], blocked: set[tuple[str, str]], look: Look
+    experiment: Experiment,
+    rows: list[Row],
+    blocked: set[tuple[str, str]],
+    leaking: Container[tuple[str, str]],
+    look: Look,
 ) -> list[Verdict]:
-    """`rows` are everyone's headlines. `blocked` pairs a metric with a variant that chose its units."""
-    primary = [row for row in rows if row.effect.metric == experiment.primary]
+    """`blocked` pairs a metric with a variant that chose its units; `leaking`, with one to judge on `raw`."""
+    primary = [row for row in rows if row.effect.headline and row.effect.metric == experiment.primary]
+    guarding = {
+        key: row
+        for row in rows
+        for key in [(row.effect.metric, row.effect.variant)]
+        if experiment.metrics[row.effect.metric].guardrail is not None
+        and (row.effect.method == "raw" if key in leaking else row.effect.headline)
+    }
     p_values = [row.effect.p_adjusted for row in primary]
     if look.peeking:
         p_values = list(holm([_anytime_p(row, look) for row in primary]))
     verdicts = []
     for row, p in zip(primary, p_values, strict=True):
         guardrails = {
-            other.effect.metric: None
-            if (other.effect.metric, other.effect.variant) in blocked
-            else _guardrail(experiment, other, look)
-            for other in rows
-            if other.effect.variant == row.effect.variant
-            and experiment.metrics[other.effect.metric].guardrail is not None
+            metric: None if (metric, variant) in blocked else _guardrail(experiment, other, look)
+            for (metric, variant), other in guarding.items()
+            if variant == row.effect.variant
         }
         sign = experiment.metrics[row.effect.metric].sign
         moved = (row.effect.metric, row.effect.variant) in blocked

@@ -69,7 +69,8 @@ class PostgreSQL(Engine):
             raise UndiluteError(f"PostgreSQL: {_without_password(said, self._url)}") from None
 
     def _execute(self, sql: str) -> "psycopg.Cursor[Any]":
-        with self._explained():  # a prepared statement cannot hold a second one
+        # A prepared statement cannot hold a second one, and a savepoint lets work go on after a failure.
+        with self._explained(), self.connection.transaction():
             return self.connection.execute(sql.encode(), prepare=True)
 
     def _run(self, sql: str) -> list[Row]:

@@ -48,7 +48,7 @@ def plan(
     engine: Engine, experiment: Experiment, lift: float | None, duration: int | None, power: float
 ) -> Answer:
     experiment = with_platform_weights(engine, experiment)
-    goal, analysis = _goal(experiment, lift, power), experiment.analysis
+    analysis = experiment.analysis
     answer = Answer(kind="plan", name=experiment.name)
     answer.settings = {
         "alpha": analysis.alpha,
@@ -58,7 +58,12 @@ def plan(
     }
     replayed, tabled = replay.split_metrics(experiment)
     if replayed:
-        _from_logs(replay.History(engine, replayed, duration), goal, answer)
+        past = replay.past_of(engine, replayed)
+        _from_logs(
+            replay.History(engine, replayed, duration, past),
+            _goal(experiment, lift, power, past.arms),
+            answer,
+        )
     if tabled:
         prepared = prepare(engine, tabled, compared=False)
         units, goal = float(prepared.units.sum()), _goal(experiment, lift, power, len(prepared.units))
@@ -70,7 +75,7 @@ def plan(
     return answer
 
 
-def _goal(experiment: Experiment, lift: float | None, power: float, arms: int = 2) -> Goal:
+def _goal(experiment: Experiment, lift: float | None, power: float, arms: int) -> Goal:
     """With several variants, Holm's correction holds the first winner to α over their number."""
     analysis, split = experiment.analysis, experiment.assignments and experiment.assignments.split
     variants = len(split) - 1 if split else max(arms - 1, 1)
@@ -86,7 +91,11 @@ def _from_logs(history: replay.History, goal: Goal, answer: Answer) -> None:
         one for one in audits.audit(prepared) if one.code not in about_the_window
     ]
     answer.settings |= {"days": history.duration, "replayed_days": history.days}
-    answer.units = {f"seen in {history.duration} replayed days": int(prepared.units.sum())}
+    answer.units = {
+        f"seen in the {history.duration} days from {history.start(history.duration)}": int(
+            prepared.units.sum()
+        )
+    }
     if prepared.units.sum() < _ROUGH_BELOW:
         message = (
             f"The plan rests on only {prepared.units.sum():,} units, so it is rough. Export more history."
@@ -94,21 +103,26 @@ def _from_logs(history: replay.History, goal: Goal, answer: Answer) -> None:
         answer.findings.append(Finding("short_history", "warning", None, message))
     sizes = _sizes(prepared, goal, float(prepared.units.sum()))
     answer.plan += [row for row, _ in sizes]
-    if goal.lift is None:
-        return
-    progress.step("Replaying history day by day")
-    prepared = prepared if history.duration == history.days else history.prepare(history.days)
+    too_short = 0
+    for length in history.lengths():
+        if unsettled := [(row, excess) for row, excess in sizes if row.units and not row.days]:
+            progress.step(f"Replaying {length} days")
+            is_ready = length == history.duration and not too_short
+            _replay(prepared if is_ready else history.prepare(length), unsettled, goal, too_short)
+        too_short = length
+
+
+def _replay(prepared: Prepared, rows: list[tuple[Plan, float]], goal: Goal, too_short: int) -> None:
     day_plan = days.plan_days(prepared)
     assert day_plan is not None
     for stage in day_plan.stages():
         prepared.engine.define(stage)
     setups, use = {setup.name: setup for setup in set_up(prepared)}, trigger_use(prepared)
-    rows = [(row, excess) for row, excess in sizes if row.units]
     asked = [method(row.method, setups[row.metric], use, "pooled") for row, _ in rows]
     for (row, excess), summary in zip(
         rows, Summariser(prepared).summarise(asked, days.by_day(day_plan)), strict=True
     ):
-        _days(row, summary, goal, excess, day_plan)
+        _days(row, summary, goal, excess, day_plan, too_short)
 
 
 def _noise(summary: Summary, goal: Goal, units: Array) -> Array:
@@ -185,16 +199,17 @@ def _excess(pairs: list[Pair], goal: Goal, units: float, lift: float) -> float:
     return float(factor)
 
 
-def _days(row: Plan, summary: Summary, goal: Goal, excess: float, plan: DayPlan) -> None:
+def _days(row: Plan, summary: Summary, goal: Goal, excess: float, plan: DayPlan, too_short: int) -> None:
     """Distinct units grow more slowly than days, so read them off the replay rather than extrapolate."""
     units = summary.fit.units
     detectable = goal.score * _noise(summary, goal, units) * math.sqrt(excess)
     lift, worst_from_then = abs(row.lift or 0), np.fmax.accumulate(detectable[::-1])[::-1]
     # Early days know their noise badly, so a day counts only if every later one comes within a tenth.
-    reached = (detectable <= lift) & (worst_from_then <= 1.1 * lift)
+    reached = (detectable <= lift) & (worst_from_then <= 1.1 * lift) & (np.arange(plan.days) >= too_short)
     enough = np.flatnonzero(reached & (summary.fit.evidence.sum((1, 2)) >= _FEWEST_UNITS))
     if len(enough):
         row.days, row.units_by_then = int(enough[0]) + 1, int(units[enough[0]])
+        row.replayed_from, row.unavailable = str(plan.first_day), None
     else:
         row.unavailable = (
             f"The days needed lie beyond the {plan.days} days of history, which bring {units[-1]:,.0f} units."

@@ -1,7 +1,8 @@
 """History as an experiment: each unit enters at its first event in the last stretch of the logs."""
 
 import math
-from datetime import timedelta
+from dataclasses import dataclass
+from datetime import date, timedelta
 
 from undilute.analysis import clocks
 from undilute.analysis.binding import Bound, bind_events
@@ -13,9 +14,14 @@ from undilute.spec import values
 from undilute.spec.models import Analysis, Assignments, Experiment, Metric, Window
 from undilute.spec.values import DAY
 from undilute.sql.logs import Clock, Log
-from undilute.sql.table import Stage, Table, nested, select
+from undilute.sql.outcome import total
+from undilute.sql.table import Stage, Table, flag, nested, select
+from undilute.sql.tallies import Part
+from undilute.sql.units import UNITS
 
-_USUAL_REPLAY = 90  # days
+_USUAL_REPLAY, _USUAL_EXPERIMENT = 90, 14  # days
+_ALL_HISTORY = "3650d"
+_MOST = 0.5
 
 
 def split_metrics(experiment: Experiment) -> tuple[Experiment | None, Experiment | None]:
@@ -30,8 +36,31 @@ def split_metrics(experiment: Experiment) -> tuple[Experiment | None, Experiment
     return first, second
 
 
+@dataclass(frozen=True)
+class Past:
+    """What the spec's assignments tell, where they exist already."""
+
+    arms: int = 2
+    unseen: float = 0.0  # the share of their units that no source of events ever holds
+    since: int | None = None  # their first time
+
+
+def past_of(engine: Engine, experiment: Experiment) -> Past:
+    spec, timed = experiment.assignments, [name for name, one in experiment.events.items() if one.time]
+    counts = {name: Metric(events=name, count="*") for name in timed}
+    window = Window(history=_ALL_HISTORY if spec and spec.time else None, timezone=experiment.window.timezone)
+    counting = experiment.changed(metrics=counts, window=window, trigger=None, analysis=Analysis())
+    try:
+        prepared = prepare(engine, counting, compared=False)
+    except UndiluteError:  # a plan is usually made before there are any
+        return Past()
+    rows = " + ".join(total(prepared.outcome(name).rows, Part) for name in timed)
+    [(unseen,)] = engine.fetch(f"SELECT SUM({flag(f'{rows} = 0')}) FROM {UNITS}")
+    return Past(len(prepared.units), int(unseen) / prepared.units.sum(), prepared.census.first_assigned)
+
+
 class History:
-    def __init__(self, engine: Engine, experiment: Experiment, duration: int | None) -> None:
+    def __init__(self, engine: Engine, experiment: Experiment, duration: int | None, past: Past) -> None:
         self.engine, self.findings, self.window = engine, list[Finding](), experiment.window
         self.experiment = experiment.changed(
             events={name: source for name, source in experiment.events.items() if source.time},
@@ -40,7 +69,21 @@ class History:
             },
         )
         self.logs = bind_events(engine, self.experiment)
+        self.assigned_from = self._assigned_from(past)
         self._choose_days(duration or self._window_days())
+
+    def _assigned_from(self, past: Past) -> date | None:
+        """A log of orders alone would plan for an experiment that assigns people when they order."""
+        if past.unseen < _MOST:
+            return None
+        then = (
+            "Add a source of visits, or the plan errs short." if past.since is None else "They are replayed."
+        )
+        message = f"{past.unseen:.0%} of the assignments' units are in no source of events. {then}"
+        self.findings.append(
+            Finding("unseen_units", "warning" if past.since is None else "info", None, message)
+        )
+        return None if past.since is None else values.local(past.since, self.window.timezone).date()
 
     def _without_columns(self, name: str, metric: Metric) -> Metric:
         by_column = metric.strata is not None and metric.strata.by != "history"
@@ -66,7 +109,10 @@ class History:
         spans = [self._span(log, log.clock) for log in self.logs if log.clock and (log.measures or log.fired)]
         first = values.local(max(start for start, _ in spans), zone).date()
         stop = values.local(min(end for _, end in spans), zone).date() + timedelta(days=1)
-        if self.window.start and first < (
+        wanted = values.duration(self.window.history) // DAY if self.window.history else 0
+        if self.assigned_from:
+            first, wanted = max(first, self.assigned_from), 0
+        elif self.window.start and first < (
             start := values.local(values.instant(self.window.start, zone), zone).date()
         ):
             stop = min(stop, start)
@@ -74,7 +120,6 @@ class History:
         if logged < 1:
             raise UndiluteError("events: the sources have no day in common, so there is nothing to replay.")
         follow = math.ceil(values.duration(self.window.follow) / DAY) if self.window.follow else 0
-        wanted = values.duration(self.window.history) // DAY if self.window.history else 0
         self.days = min(logged - min(wanted, logged // 2), max(duration or 0, _USUAL_REPLAY + follow))
         self.duration = min(duration or self.days, self.days)
         if self.duration <= follow:
@@ -83,7 +128,7 @@ class History:
                 "are planned or that history can replay. Allow more days, export more history, or shorten "
                 "`follow`."
             )
-        self.start = stop - timedelta(days=self.days)
+        self.first, self.stop, self.follow = first, stop, follow
         if duration and duration > self.days:
             message = (
                 f"History can replay only {self.days} of the {duration} days asked for, "
@@ -101,23 +146,37 @@ class History:
             self.findings.append(Finding("stray_times", "info", None, message))
         return first, last
 
+    def start(self, days: int) -> date:
+        """The latest days are most like the coming ones, but real assignments must run from their start."""
+        return self.first if self.assigned_from else self.stop - timedelta(days=days)
+
+    def lengths(self) -> list[int]:
+        """Ever longer replays, so that a short experiment is not sized on the traffic of months ago."""
+        shortest = self.duration if self.duration < self.days else _USUAL_EXPERIMENT + self.follow
+        shorter = [] if self.assigned_from else [shortest, 3 * shortest]
+        return [*(days for days in shorter if days < self.days), self.days]
+
     def prepare(self, days: int) -> Prepared:
         zone = self.window.timezone
         window = Window(
-            start=self.start,
-            end=self.start + timedelta(days=days),
+            start=self.start(days),
+            end=self.start(days) + timedelta(days=days),
             history=self.window.history,
             follow=self.window.follow,
             timezone=zone,
         )
+        if self.assigned_from:
+            prepared = prepare(self.engine, self.experiment.changed(window=window), compared=False)
+            prepared.pool_arms(only_control=False)
+            return prepared
         experiment = self.experiment.changed(
             window=window, assignments=Assignments(table="history", unit="unit")
         )
         measured = [log for log in self.logs if log.measures or log.fired]
-        return prepare(self.engine, experiment, compared=False, bound=Bound(self._entries(window), measured))
+        return prepare(self.engine, experiment, compared=False, bound=Bound(self._entries(days), measured))
 
-    def _entries(self, window: Window) -> Log:
-        dialect, start = self.engine.dialect, values.instant(self.start, window.timezone)
+    def _entries(self, days: int) -> Log:
+        dialect, start = self.engine.dialect, values.instant(self.start(days), self.window.timezone)
         seen = [
             select(
                 {"unit": log.unit or "", "entered": log.clock.start(dialect)},
@@ -131,7 +190,7 @@ class History:
         firsts = select({"unit": "unit", "entered": "MIN(entered)"}, nested(union, "seen"), "GROUP BY unit")
         self.engine.define(Stage("_first_seen", firsts, kept=True))
         table = Table("_first_seen", "history", {"unit": "other", "entered": "integer"})
-        clock = Clock("entered", "integer", window.timezone)
+        clock = Clock("entered", "integer", self.window.timezone)
         return Log(
             "assignments",
             "_entries",

@@ -151,7 +151,7 @@ def _trigger(answer: Answer) -> Iterator[Section]:
     yield Section("checks", "Checks", columns, lines, [note] * bool(lines), brief=False)
 
 
-def _difference(answer: Answer, metric: str, variant: str, between: list[str]) -> str:
+def _difference(answer: Answer, metric: str, variant: str, between: list[str], what: str) -> str:
     p = next(
         (
             one.p
@@ -160,7 +160,7 @@ def _difference(answer: Answer, metric: str, variant: str, between: list[str]) -
         ),
         None,
     )
-    return "" if p is None else f" (test of a difference: p {'' if p < 0.001 else '= '}{p_value(p)})"
+    return "" if p is None else f" (test of equal {what}: p {'' if p < 0.001 else '= '}{p_value(p)})"
 
 
 def _heading(answer: Answer, metric: str, variant: str) -> str:
@@ -169,19 +169,25 @@ def _heading(answer: Answer, metric: str, variant: str) -> str:
 
 def _segments(answer: Answer) -> Iterator[Section]:
     headlines = (effect for effect in answer.effects if effect.segment and effect.headline)
-    columns = ["", "Units", "Lift", f"{words.level(answer)} interval", "p", "Corrected"]
+    columns = ["", "Units", "Effect", "Lift", f"{words.level(answer)} interval", "p", "Corrected"]
     for by, effects in grouped(headlines, lambda effect: tuple(effect.segment or ())).items():
         lines = []
         for (metric, variant), rows in grouped(
             effects, lambda effect: (effect.metric, effect.variant)
         ).items():
             lines.append(
-                Line([_heading(answer, metric, variant) + _difference(answer, metric, variant, list(by))])
+                Line(
+                    [
+                        _heading(answer, metric, variant)
+                        + _difference(answer, metric, variant, list(by), "effects")
+                    ]
+                )
             )
             for row in rows:
                 units = count((row.control_units or 0) + (row.variant_units or 0))
                 numbers = [
                     units,
+                    amount(row.effect, "+"),
                     percent(row.lift, "+"),
                     interval(row),
                     p_value(row.p),
@@ -235,7 +241,7 @@ def _halves(answer: Answer) -> Iterator[Section]:
             Line(
                 [
                     _heading(answer, metric, variant)
-                    + _difference(answer, metric, variant, ["first half", "second half"])
+                    + _difference(answer, metric, variant, ["first half", "second half"], "lifts")
                 ]
             )
         )

@@ -188,6 +188,7 @@ class Metric(Model):
     cap_at: Annotated[float | tuple[float, float], AfterValidator(_rising)] | None = None
     strata: Annotated[Strata, BeforeValidator(_auto)] | None = None
     focus: Literal["total", "typical"] = "total"
+    trigger: bool = True
     better: Literal["higher", "lower"] = "higher"
     guardrail: Annotated[float, BeforeValidator(values.fraction)] | None = None
 

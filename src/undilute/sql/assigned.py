@@ -31,6 +31,7 @@ class Period:
     history: int | None
     follow: int | None
     clock_change: int = 0  # the slack that keeps whole days whole when the clocks change
+    lead: int = 0  # how long before its logged time an assignment counts from
 
     @classmethod
     def of(cls, window: Window, as_of: date | datetime | None) -> "Period":
@@ -88,7 +89,7 @@ def assigned(
 ) -> list[Stage]:
     """`own` holds further columns if there is one row per unit, and is None if rows must be grouped."""
     stages = [] if own is not None else _earliest_rows(log, attributes)
-    since = "__start" if log.clock else period.start
+    since = (f"(__start - {period.lead})" if period.lead else "__start") if log.clock else period.start
     status = str(int(Status.ANALYSED))
     if since is not None and period.follow and period.stop is not None:
         status = (

@@ -160,9 +160,7 @@ class Events:
     def _knows_fired_sessions(self) -> bool:
         """Whether this source's sessions are matched by id with those of the trigger's source."""
         firing = self.firing
-        if firing is None or firing.one_row or self.fires or not (self.log.session and firing.log.session):
-            return False
-        return firing.by_session or self.log.by_session
+        return bool(firing and not (firing.one_row or self.fires) and self.log.session and firing.log.session)
 
     def _before(self, firing: Firing) -> str:
         """The condition that a row certainly precedes its unit's first trigger."""

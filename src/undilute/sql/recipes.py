@@ -87,10 +87,16 @@ def adjusted(
     return replace(
         plain(outcome, (*untriggered, *inside[:2], *_settled_at_trigger(outcome, known), *inside[2:])),
         touched=outcome.touched(touched_parts(scope)),
-        informative=TRIGGERED,
+        informative=informative(outcome),
         required=len(untriggered),
         structural=len(untriggered),
     )
+
+
+def informative(outcome: Outcome) -> Column:
+    """The triggered units, but for those with an empty denominator, which say nothing of the noise."""
+    has_size = f"{total(outcome.bottom, LIVE)} <> 0"
+    return Column.of(has_size).given(True) if outcome.has_denominator else TRIGGERED
 
 
 def _settled_at_trigger(outcome: Outcome, known: tuple[Column, ...]) -> tuple[Column, ...]:
@@ -206,4 +212,5 @@ def rate(outcome: Outcome, known: tuple[Column, ...], trigger: Triggering, scope
 
 def counted(headline: Recipe) -> Recipe:
     """The share of units that a mean counts, adjusted as the headline is."""
-    return replace(headline, compared=(headline.compared[1], ONE), touched=None, counted=ONE)
+    pair, among = (headline.compared[1], ONE), TRIGGERED if headline.structural else ONE
+    return replace(headline, compared=pair, touched=None, counted=ONE, informative=among)

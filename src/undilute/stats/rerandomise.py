@@ -33,6 +33,7 @@ class Sample:
     squares: Array  # arm × variable × variable
     treated_part: Array  # each variable's mean over both arms
     touched: Array  # the same, had every unit been treated
+    touched_error: float  # its relative standard error
     yes_no: bool
 
 
@@ -189,6 +190,9 @@ class TailTest:
         # With only a few buyers in an arm no lift is too large, and their count sets the bound instead.
         ends = (reach(model, end) for model in others if not math.isnan(end))
         end = next((further for further in ends if not math.isnan(further)), end)
+        doubt = min(bound * self.sample.touched_error, 0.9) * end  # under 1, it cannot carry an end past 0
+        if doubt and side * (end - self._centre) > 0:
+            end = self._centre + side * math.hypot(end - self._centre, doubt)
         if side * self._centre > 0:
             return float(side * np.maximum(side * end, abs(self._centre) + self._far_margin(bound)))
         return end

@@ -15,10 +15,12 @@ from undilute.stats.moments import (
     COUNTED,
     COVARIATES,
     DENOMINATOR,
+    FIRST_COVARIATE,
     NUMERATOR,
     TOUCHED_DENOMINATOR,
     TOUCHED_NUMERATOR,
     Array,
+    Moments,
     divide,
     regress,
 )
@@ -105,6 +107,9 @@ class Residuals:
         self.touched = variables[1, MULTIPLIED]
         self.means = np.einsum("bs,bask,avk->bv", self.scale, arms.total, variables)
         self.touched_means = np.einsum("bs,bsk,vk->bv", self.scale, both.total, variables[1])
+        self.change, self.doubt = np.ones(len(size)), np.zeros(len(size))
+        if fit.design.structural:
+            self.change, self.doubt = _touched_change(arms, loadings)
         self.touched_squares = self.scale**2 * (both.cross @ self.touched @ self.touched)
         self.yes_no: Array = np.asarray(
             np.isclose(both.squares[..., NUMERATOR], both.total[..., NUMERATOR], rtol=1e-12).all(-1)
@@ -176,8 +181,9 @@ class Residuals:
             treated_units=treated_units,
             treated_total=self.totals[item, 1],
             squares=self.squares[item],
-            treated_part=self.means[item],
-            touched=self.touched_means[item],
+            treated_part=self.means[item] * self.change[item],
+            touched=self.touched_means[item] * self.change[item],
+            touched_error=float(self.doubt[item]),
             yes_no=bool(self.yes_no[item]),
         )
         return TailTest(sample, self.share)
@@ -207,6 +213,28 @@ class Residuals:
         excess = (largest**4).sum() / spread**2 - 3 / units if spread > 0 else 0.0
         chance = 4 * math.sqrt(24 / units) / units
         return bool(excess * _imbalance(self.share)[1] > CONCENTRATION_LIMIT and excess > chance)
+
+
+def _touched_change(arms: Moments, loadings: Array) -> tuple[Array, Array]:
+    """The touched share of the denominator in treatment over that in both arms, and its relative error.
+
+    Where treatment makes triggered units do more, a change in each of their rows moves the whole further.
+    """
+    columns, triggered = [TOUCHED_DENOMINATOR, DENOMINATOR], FIRST_COVARIATE
+    both, treated = arms.pooled(1)[:, 0], arms[:, 1]
+    pooled, own = (
+        divide(one.products[..., triggered, columns], one.total[..., [triggered]], np.nan)
+        for one in (both, treated)
+    )
+    weights = loadings * both.mean[..., triggered]
+    before = (loadings[..., None] * both.mean[..., columns]).sum(1)
+    touched, whole = (before + (weights[..., None] * np.nan_to_num(own - pooled)).sum(1)).T
+    spread = (
+        divide(treated.squares[..., TOUCHED_DENOMINATOR], treated.total[..., triggered]) - own[..., 0] ** 2
+    )
+    noise = np.nansum(weights**2 * divide(np.maximum(spread, 0), treated.total[..., triggered]), 1)
+    change = divide(touched * before[:, 1], whole * before[:, 0], 1.0)
+    return np.where(change > 0, change, 1.0), divide(np.sqrt(noise), np.abs(touched))
 
 
 def _gram(count: Array, gap: Array, cross: Array) -> Array:
