@@ -168,3 +168,12 @@ def test_a_log_of_orders_is_planned_on_the_assignments_and_their_arms(arms, boun
     needed = 2 * arms * (bound + 0.84) ** 2 * 0.05 * 0.95 * 1.15 / 0.015**2
     assert result.plan[0].days == pytest.approx(needed / 1_500, rel=0.2)
     assert "unseen_units" in codes(result, "info")
+
+
+def test_a_trigger_that_the_real_arms_refute_earns_nothing():
+    rng, v = np.random.default_rng(0), np.arange(N) % 2
+    table = {"v": v, "fired": rng.random(N) < 0.05, "y": rng.poisson(2 + 0.3 * v)}
+    spec = {"assignments": {"table": "t", "variant": "v"}, "trigger": {"when": "fired"}}
+    result = undilute.calibrate(spec | {"metrics": {"y": {"sum": "y"}}}, {"t": table}, splits=100)
+    assert "effect_outside_trigger" in codes(result)
+    assert [row.traffic_multiple for row in result.calibration] == pytest.approx([1, 1])

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from undilute import progress
-from undilute.analysis import audits, effects
+from undilute.analysis import audits, effects, triggers
 from undilute.analysis.methods import TriggerUse, headline_of, method, methods_of
 from undilute.analysis.metrics import Setup, set_up
 from undilute.analysis.prepared import Prepared, prepare
@@ -66,7 +66,7 @@ def trigger_use(prepared: Prepared) -> TriggerUse:
 
 def remove_real_effects(prepared: Prepared) -> list[Finding]:
     """Pool the arms as one. If they differ, a real effect would pass for noise, so keep control alone."""
-    moved = []
+    moved, findings = [], _drop_failed_triggers(prepared)
     if len(prepared.units) > 1:
         use = trigger_use(prepared)
         asked = [
@@ -80,7 +80,20 @@ def remove_real_effects(prepared: Prepared) -> list[Finding]:
         "The arms differ, so only control's units are split, repeated at random to make up the "
         "experiment's size."
     )
-    return [Finding("real_effect_removed", "info", None, message)] if differ else []
+    return findings + [Finding("real_effect_removed", "info", None, message)] * differ
+
+
+def _drop_failed_triggers(prepared: Prepared) -> list[Finding]:
+    """A random split passes every check, and would promise a gain that `analyze` refuses on the real arms."""
+    if not prepared.plan.firing or len(prepared.units) == 1:
+        return []
+    review = triggers.review(Summariser(prepared), set_up(prepared))
+    metrics = {
+        name: metric.model_copy(update={"trigger": review.uses[name].scope is not None})
+        for name, metric in prepared.experiment.metrics.items()
+    }
+    prepared.experiment = prepared.experiment.changed(metrics=metrics)
+    return review.findings
 
 
 def _triggers_differ(prepared: Prepared) -> bool:
