@@ -181,7 +181,7 @@ def compare(
         outcome: The column of outcomes: yes/no or amounts.
         control: The ranker that the others are compared with.
         prediction: A log column that predicts the outcome, made before the draw.
-        unit, item, time: What the outcomes call these columns. A lone column of times is found unnamed.
+        unit, item, time: What the outcomes call these columns. A time like `ordered_at` is found unnamed.
         reading: `encoding`, `decimal` or `date_format`, for files that cannot tell.
     """
     from undilute.analysis import comparison

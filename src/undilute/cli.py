@@ -239,7 +239,7 @@ def plan(spec: str, **options: Any) -> None:
 )
 @click.option("--unit", metavar="COL", default="unit", help="What the outcomes call the unit's id.")
 @click.option("--item", metavar="COL", default="item", help="What the outcomes call the item's id.")
-@click.option("--time", metavar="COL", help="What the outcomes call their time, if they hold several.")
+@click.option("--time", metavar="COL", help="What the outcomes call their time.")
 @click.option(
     "--better", type=click.Choice(["higher", "lower"]), default="higher", help="The outcome's good direction."
 )

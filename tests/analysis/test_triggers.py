@@ -349,10 +349,13 @@ def test_a_request_that_logs_its_trigger_before_the_assignment_counts():
     first = tables["a"][["user", "at"]][:200].assign(
         session=-1, amount=50.0, clicked=True, kind="a", fired=True
     )
-    tables["e"] = pd.concat([tables["e"].assign(at=tables["e"]["at"] + pd.Timedelta(microseconds=1)), first])
+    cause = first.assign(at=first["at"] - pd.Timedelta(seconds=2), session=-2, fired=False)  # still history
+    tables["e"] = pd.concat(
+        [tables["e"].assign(at=tables["e"]["at"] + pd.Timedelta(microseconds=1)), first, cause]
+    )
     late = tables["a"].assign(at=tables["a"]["at"] + pd.Timedelta(milliseconds=5))
     spec = with_history(spec_of({"sum": {"events": "e", "sum": "amount"}}, trigger=trigger))
     exact, found = (undilute.analyze(spec, tables | {"a": own}) for own in (tables["a"], late))
     assert codes(found) - codes(exact) == {"trigger_before_assignment"}
     assert found.coverage.units == exact.coverage.units
-    assert row(found).effect == pytest.approx(row(exact).effect, abs=0.05 * row(exact).se)
+    assert row(found, "raw").control_value == pytest.approx(row(exact, "raw").control_value)

@@ -287,6 +287,10 @@ def test_a_condition_decides_whether_its_column_is_text(tmp_path, values, condit
         ("SELECT v, version AS release, y FROM '{}'", 9.5),
         ("SELECT v, version AS release, max(z) AS y FROM (SELECT *, y AS z FROM '{}') GROUP BY ALL", 9.5),
         ("SELECT v, y FROM '{}' ORDER BY 2 DESC LIMIT 2", 10),
+        (
+            "SELECT v, max(z) AS y FROM (SELECT '' AS v, 0 AS z UNION ALL SELECT v, y FROM '{}') GROUP BY v",
+            10,
+        ),
         ("FROM '{0}' WHERE y = (SELECT max(y) FROM '{0}')", 10),
     ],
 )
@@ -295,6 +299,26 @@ def test_a_query_keeps_labels_as_text_and_computes_with_numbers(tmp_path, query,
     kept = {"any": "release = '1.10'"}
     assert control_value(query.format(path)) == expected
     assert "release" not in query or control_value(query.format(path), kept) == 0.5
+
+
+@pytest.mark.parametrize("condition", ["paid = price", "refund IS NULL"])
+def test_a_query_matches_numbers_as_numbers(tmp_path, condition):
+    path = saved(tmp_path, column("1,9.9,9.90,NA", "3,1.5,2.5,0.5", header="v,y,paid,price,refund"))
+    assert control_value(f"FROM '{path}' WHERE {condition}") == 1
+
+
+def test_a_query_keeps_the_spelling_of_ids_that_it_joins_on(tmp_path):
+    path = saved(tmp_path, "id,v,y\n3.1,control,1\n3.10,control,5\n4.1,new,1")
+    query = f"SELECT a.* FROM '{path}' a JOIN '{path}' b USING (id)"
+    assert control_value(query, {"sum": "y"}, unit="id") == 3
+
+
+def test_a_linked_folder_is_read_once(tmp_path):
+    for folder, value in (("data/first", 1), ("elsewhere", 3)):
+        (tmp_path / folder).mkdir(parents=True)
+        saved(tmp_path / folder, column(value))
+        (tmp_path / f"data/link{value}").symlink_to(tmp_path / folder)
+    assert control_value(tmp_path / "data") == 2
 
 
 def test_a_covariate_does_not_turn_labels_into_numbers(tmp_path):

@@ -327,18 +327,17 @@ def test_challengers_served_in_pairs_get_what_each_pair_gives_alone(method, same
     assert "absent_rankers" in codes(together)
 
 
-def test_a_ranker_that_joins_late_meets_the_items_that_control_listed_before():
-    early, late = (
-        [
-            r
-            for unit in range(200)
-            for r in interleave({"old": [1, 2]} | own, seed=unit).records(unit, request)
-        ]
+@pytest.mark.parametrize("method", ["cbi", "team_draft"])
+def test_units_that_change_their_pair_name_no_winner(method):
+    """Control's items are on show in both requests, and each challenger's in one."""
+    log = [
+        record
+        for unit in range(200)
         for request, own in enumerate([{"a": [3, 4]}, {"b": [5, 6]}])
-    )
-    outcomes = [{"unit": r["unit"], "item": r["item"], "bought": r["shown"]} for r in late if r["item"] < 6]
-    found, expected = (row(compare(log, outcomes), "ips", variant="b") for log in (early + late, late))
-    assert_same([found.effect, found.se], [expected.effect, expected.se])
+        for record in interleave({"old": [1, 2]} | own, method, unit).records(unit, request)
+    ]
+    outcomes = [{"unit": one["unit"], "item": one["item"], "bought": one["shown"]} for one in log]
+    assert "absent_rankers" in codes(compare(log, outcomes), "invalid")
 
 
 def test_the_time_of_outcomes_is_found_under_another_name(served, tmp_path):
@@ -347,8 +346,8 @@ def test_the_time_of_outcomes_is_found_under_another_name(served, tmp_path):
     both, expected = pd.concat([outcomes, earlier]), compare(log, outcomes)
     both.rename(columns={"time": "ordered_at"}).to_csv(tmp_path / "orders.csv")
     assert_same_effects(compare(log, tmp_path / "orders.csv"), expected)
-    two = both.rename(columns={"time": "paid"}).assign(shipped=both["time"] + 40 * DAY)
-    with pytest.raises(UndiluteError, match=r"'paid', 'shipped'.*--time"):
+    two = both.rename(columns={"time": "ordered_at"}).assign(created_at=both["time"] + 40 * DAY)
+    with pytest.raises(UndiluteError, match=r"'ordered_at', 'created_at'.*--time"):
         compare(log, two)
-    assert_same_effects(compare(log, two, time="paid"), expected)
-    assert "untimed_events" in codes(compare(log, both.drop(columns="time")))
+    assert_same_effects(compare(log, two, time="ordered_at"), expected)
+    assert "untimed_events" in codes(compare(log, both.rename(columns={"time": "refunded_at"})))

@@ -7,7 +7,7 @@ from undilute.analysis.prepared import Prepared
 from undilute.errors import UndiluteError, listing
 from undilute.records import Finding, Severity
 from undilute.spec import values
-from undilute.sql.assigned import ASSIGNED, USABLE, Status
+from undilute.sql.assigned import ASSIGNED, LEAD, USABLE, Status
 from undilute.sql.events import Events
 from undilute.sql.outcome import total
 from undilute.sql.table import nested, select
@@ -17,6 +17,7 @@ from undilute.sql.units import UNITS, by_part
 # Past this share, leaving units out or in their first variant can move the result.
 MANY_UNITS = 0.01
 _MANY_ROWS = 30
+_LONG_WEEKEND = 3.5 * values.DAY
 
 
 def audit(prepared: Prepared) -> list[Finding]:
@@ -67,7 +68,7 @@ def _late(prepared: Prepared) -> list[Finding]:
 
 def _early(prepared: Prepared) -> list[Finding]:
     start, first = prepared.plan.period.start, prepared.census.first_assigned
-    if start is None or first is None or first + prepared.plan.period.lead >= start:
+    if start is None or first is None or first + LEAD * prepared.plan.led >= start:
         return []
     own = bool(prepared.bound.assignments.measures)
     message = "Some units were assigned before the window's start. Their events count from the start" + (
@@ -77,12 +78,11 @@ def _early(prepared: Prepared) -> list[Finding]:
 
 
 def _lead(prepared: Prepared) -> list[Finding]:
-    seconds = prepared.plan.period.lead // values.SECOND
     message = (
         "Many triggers are logged just before their unit's assignment, as if by the same request. "
-        f"Every unit's events count from {seconds} seconds before its assignment."
+        "Those units' events count from that trigger."
     )
-    return [Finding("trigger_before_assignment", "info", None, message)] if seconds else []
+    return [Finding("trigger_before_assignment", "info", None, message)] if prepared.plan.led else []
 
 
 def _stale(prepared: Prepared) -> list[Finding]:
@@ -91,10 +91,12 @@ def _stale(prepared: Prepared) -> list[Finding]:
     timed = [source for source in prepared.plan.sources if source.log.clock and not source.log.is_assignments]
     if since is None or len(timed) + bool(prepared.bound.assignments.clock) < 2:
         return []
-    for source in timed:
-        last, others = prepared.last_times[source.log.key], prepared.latest or since
-        silence = min(others, period.stop or others) - (last or since)
-        if silence > 2 * values.DAY and last is not None and last > since:
+    followed = period.follow and (prepared.census.last_assigned or since) + period.follow
+    needed = min(filter(None, (prepared.latest, period.stop, followed)), default=since)
+    for source in (source for source in timed if source.log.measures):
+        last = prepared.last_times[source.log.key]
+        silence = needed - (last or since)
+        if silence > _LONG_WEEKEND and last is not None and last > since:
             rows = total(by_part(source, f"{source.log.stage}_rows"), LIVE)
             [(live,)] = prepared.engine.fetch(f"SELECT SUM({rows}) FROM {UNITS}")
             message = (

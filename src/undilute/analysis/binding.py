@@ -92,13 +92,14 @@ class _Binder:
     log: Log
 
     def __init__(self, engine: Engine, experiment: Experiment, name: str | None, source: Source) -> None:
-        self.engine, self.dialect, self.experiment, self.source = engine, engine.dialect, experiment, source
+        self.engine, self.dialect, self.experiment = engine, engine.dialect, experiment
         self.name, self.key = name, "assignments" if name is None else f"events.{name}"
         self.metrics = {key: metric for key, metric in experiment.metrics.items() if metric.events == name}
         self.trigger = (
             experiment.trigger if experiment.trigger and experiment.trigger.events == name else None
         )
         unit = source.unit or (experiment.assignments and experiment.assignments.unit)
+        self.source = source.model_copy(update={"unit": unit})
         roles = {"unit": unit, "variant": getattr(source, "variant", None), "time": source.time}
         self.named = {
             role: name

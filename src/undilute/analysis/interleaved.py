@@ -17,13 +17,15 @@ from undilute.sql import assigned
 from undilute.sql.assigned import Period
 from undilute.sql.interleaved import LOGGED, OUTCOMES, REQUESTS, InterleavedPlan
 from undilute.sql.logs import Log, cleaned
-from undilute.sql.table import NUMERIC, TIMES, Stage, Table, flag, select
+from undilute.sql.table import NUMERIC, Stage, Table, flag, select
 
 _REQUIRED = "unit", "item", "ranker", "shown", "propensity"
 _LOG_COLUMNS = dict.fromkeys(("unit", "item", "ranker", "request", "method", "team"), "labels")
 _LOG_COLUMNS |= dict.fromkeys(("shown", "propensity", "format", "rank"), "numbers") | {"time": "times"}
+# Only names for when the outcome itself happened: refunded_at or release_date would drop true outcomes.
 _TIME_NAME = re.compile(
-    r"(.*_)?(at|ts|timestamp|datetime|date)|(event|order|purchase|click|transaction).?(time|date)",
+    r"((event|order|purchase|click|transaction|created|occurred|happened|bought)(e?d)?[ _]?)?"
+    r"(at|ts|time|timestamp|datetime|date)",
     re.IGNORECASE,
 )
 
@@ -78,10 +80,9 @@ def score(
 
 def _time_of(table: Table, taken: list[str]) -> dict[str, str]:
     """Without their time, purchases from before the test would count as outcomes."""
-    others = {name: kind for name, kind in table.columns.items() if name not in map(table.lookup, taken)}
-    found = [name for name in others if name == table.lookup("time")] or [
-        name for name, kind in others.items() if kind in TIMES or _TIME_NAME.fullmatch(name.strip())
-    ]
+    others = [name for name in table.columns if name not in map(table.lookup, taken)]
+    found = [name for name in others if name == table.lookup("time")]
+    found = found or [name for name in others if _TIME_NAME.fullmatch(name.strip())]
     if len(found) > 1:
         raise UndiluteError(f"say which of {listing(found)} is the outcome's time, with `time` (--time).")
     return {"time": found[0]} if found else {}

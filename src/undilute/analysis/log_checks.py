@@ -32,8 +32,8 @@ def check_rows(engine: Engine, rows: str) -> None:
 def request_findings(engine: Engine, plan: InterleavedPlan) -> list[Finding]:
     off = flag("ABS(__served - __expected) > 0.02 + 0.005 * __served")
     others = range(1, plan.rankers)
-    blind = flag(" OR ".join(f"__blind{one} > 0 AND {plan.met(one, '__entered')}" for one in others))
-    partial = flag(" OR ".join(f"NOT ({plan.met(one, '__entered')})" for one in others))
+    blind = flag(" OR ".join(f"__blind{one} > 0 AND {plan.met(one)}" for one in others))
+    partial = flag(" OR ".join(f"NOT ({plan.met(one)})" for one in others))
     [(requests, contradicting, blinded, merged, lacking)] = engine.fetch(
         f"SELECT COUNT(*), SUM({off}), SUM({blind}), SUM(__merged), SUM({partial}) FROM {REQUESTS}"
     )
@@ -56,13 +56,22 @@ def request_findings(engine: Engine, plan: InterleavedPlan) -> list[Finding]:
             "hidden, and are left out. Serve fewer items than the lists hold together."
         )
         findings.append(Finding("certain_items", "warning", None, message))
-    if lacking:
-        message = (
-            f"{lacking:,} of {requests:,} requests lack some ranker. Each ranker is compared with control on "
-            "the requests that hold both, so an empty list does not count against it."
-        )
-        findings.append(Finding("absent_rankers", "info", None, message))
-    return findings
+    return findings + (_absent_rankers(engine, lacking, requests) if lacking else [])
+
+
+def _absent_rankers(engine: Engine, lacking: int, requests: int) -> list[Finding]:
+    [(switched, items)] = engine.fetch(f"SELECT SUM(switched), SUM(items) FROM {SCORES}")
+    message = (
+        f"{lacking:,} of {requests:,} requests lack some ranker. Each ranker is compared with control on the "
+        "requests that hold both, so an empty list does not count against it."
+    )
+    if not switched:
+        return [Finding("absent_rankers", "info", None, message)]
+    message += (
+        f" But {switched / items:.1%} of units' items were listed beside different rankers, and so were on "
+        "show for longer than their rivals. Keep each unit's rankers fixed."
+    )
+    return [Finding("absent_rankers", _severity(int(switched), int(items)), None, message)]
 
 
 def _severity(affected: int, requests: int) -> Severity:

@@ -14,16 +14,14 @@ from undilute.analysis.variants import Variants
 from undilute.engines.base import Engine
 from undilute.errors import UndiluteError
 from undilute.spec.models import Experiment
-from undilute.spec.values import DAY, SECOND
+from undilute.spec.values import DAY
 from undilute.sql import assigned, logs
-from undilute.sql.assigned import ASSIGNED, USABLE, Period, Status
+from undilute.sql.assigned import ASSIGNED, LEAD, NEAR, USABLE, Period, Status
 from undilute.sql.outcome import Outcome
-from undilute.sql.table import Stage, nested, select, when
+from undilute.sql.table import Stage, select, when
 from undilute.sql.tallies import tallies
 from undilute.sql.units import UNITS, UnitPlan
 from undilute.stats.moments import Array
-
-LEAD = 5 * SECOND
 
 
 @dataclass
@@ -101,7 +99,6 @@ def prepare(
     found = variants.read(engine, log, period, spec, compared=compared)
     arm = assigned.arm(found.spellings, engine.dialect)
     engine.define(assigned.usable(log, period, arm))
-    period = replace(period, lead=_lead(engine, bound))
     one_row_each = _one_row_each(engine, bound)
     plan = UnitPlan(
         engine.dialect,
@@ -113,6 +110,7 @@ def prepare(
         one_row_each=one_row_each,
         keeps_ids=not compared,
         trusting=trusting and one_row_each and _is_plain(experiment, bound),
+        led=_triggers_lead(engine, bound),
     )
     for stage in plan.assigning(arm):
         engine.define(stage)
@@ -143,7 +141,7 @@ def _check_window(experiment: Experiment, bound: Bound, compared: bool) -> None:
         )
 
 
-def _lead(engine: Engine, bound: Bound) -> int:
+def _triggers_lead(engine: Engine, bound: Bound) -> bool:
     """A service may log its trigger and then, on looking up the variant, the assignment.
 
     That request was treated, and must not pass for history. It shows as a pile of triggers just before
@@ -151,15 +149,11 @@ def _lead(engine: Engine, bound: Bound) -> int:
     """
     own, log = bound.assignments, next((log for log in bound.events if log.fired), None)
     if not (own.clock and log and log.clock) or own.clock.daily or log.clock.daily:
-        return 0
-    engine.define(logs.rows(replace(log, id=None), engine.dialect))
-    fired = select({"__who": "__unit", "__at": "__time"}, log.rows, f"WHERE {log.fired}")
-    [(close, both)] = engine.fetch(
-        f"SELECT COUNT({when(f'__start - __at <= {LEAD}', '1')}), COUNT(*) FROM {USABLE} "
-        f"JOIN {nested(fired, 'fired')} ON __unit = __who WHERE __start - __at BETWEEN 1 AND {2 * LEAD}"
-    )
-    excess = 2 * close - both
-    return LEAD if excess > max(3.3 * math.sqrt(both), both / 2) else 0
+        return False
+    for stage in assigned.near_triggers(log, engine.dialect, 2 * LEAD):
+        engine.define(stage)
+    [(close, both)] = engine.fetch(f"SELECT COUNT({when(f'__lag <= {LEAD}', '1')}), COUNT(*) FROM {NEAR}")
+    return bool(2 * close - both > max(3.3 * math.sqrt(both), both / 2))
 
 
 def _one_row_each(engine: Engine, bound: Bound) -> bool:

@@ -164,7 +164,7 @@ class DuckDB(Engine):
             file = source.model_copy(update={"table": name, "query": None})
             table = self.open(file, [*expected, *re.findall(r"\w+", written)])
             texts.append(self._text_files.get(table.sql))
-            return self.typed(table, file, queries.needs_of(tree, table)).sql
+            return self.typed(table, file, queries.needs_of(tree, table, source.ids)).sql
 
         query = written if tree is None else queries.with_own_reading(written, tree, self.setup.folder, read)
         named = [

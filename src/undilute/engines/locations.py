@@ -13,7 +13,7 @@ _JSON = (".json", ".jsonl", ".ndjson")
 _UNREADABLE = (".xlsx", ".xls", ".ods", ".zip", ".feather", ".arrow", ".pkl")
 SUFFIXES = (".csv", ".tsv", ".txt", ".gz", ".zst", *_PARQUET, *_JSON)
 _TABLE_LOGS = ("_delta_log", ".hoodie")
-_PART = re.compile(r"[^.]*\d[^.]*")  # as Hive and Athena name their files
+_PART = re.compile(r"(part\D?)?\d[^.]*")  # as Hive and Athena name their files
 
 
 def find(name: str, folder: Path) -> list[str]:
@@ -48,7 +48,8 @@ def _matches(name: str, folder: Path) -> tuple[list[Path], bool]:
         root, pattern = (path, "**") if path.is_dir() else (folder, str(expanded(name)))
         matches = map(Path, glob.glob(pattern, root_dir=root, recursive=True))  # noqa: PTH207
         found = [root / match for match in matches if not _is_hidden(match, pattern)]
-        return sorted((file for file in found if file.is_file()), key=str), path.is_dir()
+        once = {file.resolve(): file for file in sorted(found, key=str, reverse=True)}  # links repeat files
+        return sorted((file for file in once.values() if file.is_file()), key=str), path.is_dir()
     except (OSError, ValueError, RuntimeError):
         return [], False
 

@@ -67,63 +67,80 @@ def _paths(call: "exp.Expr | None") -> "list[exp.Expr]":
     return [one for one in given if one.is_string]
 
 
-def needs_of(tree: "exp.Expr", table: Table) -> Needs:
-    """A column that the query only passes on stays text, since the spec may use it as an id or a label."""
+def needs_of(tree: "exp.Expr", table: Table, ids: list[str]) -> Needs:
+    """A column that the query only passes on stays text, since the spec may use it as a label."""
     from sqlglot import exp
 
-    if tree.find(exp.Columns, exp.Pivot) or any(map(_is_by_position, tree.walk())):
-        return Needs(values=set(table.columns), lenient=True)
     needs = Needs(lenient=True)
-    if any(not isinstance(star.parent, exp.Count) for star in tree.find_all(exp.Star)):
-        needs.spare = set(table.columns)
-    for name, role in _uses(tree):
-        if column := table.lookup(name):
-            getattr(needs, role).add(column)
-    needs.labels -= needs.values | needs.kept
+    uses = [(name, "ids") for name in ids] + list(_uses(tree))
+    roles: dict[str, set[str]] = {}
+    for name, role in uses:
+        for column in filter(None, map(table.lookup, _earlier_names(tree, name))):
+            roles.setdefault(column, set()).add(role)
+    if tree.find(exp.Columns) or any(
+        not isinstance(one.parent, exp.Count) for one in tree.find_all(exp.Star)
+    ):
+        roles = {column: set() for column in table.columns} | roles
+    hidden = any(map(_is_by_position, tree.walk()))
+    for column, own in roles.items():
+        if "values" not in own and "text" in own:
+            needs.kept.add(column)
+        elif "values" not in own and "ids" in own:
+            needs.labels.add(column)
+        else:
+            (needs.values if hidden or own & {"values", "keys"} else needs.spare).add(column)
     return needs
 
 
 def _is_by_position(node: "exp.Expr") -> bool:
-    """As in ORDER BY 2 or t(a, b), where no name says which column is meant."""
+    """As in ORDER BY 2, t(a, b) or a union, where no name says which column is meant."""
     from sqlglot import exp
 
     if isinstance(node, exp.Ordered):
         return not node.find(exp.Column)
-    return isinstance(node, exp.TableAlias) and bool(node.columns)
+    if isinstance(node, exp.SetOperation):  # but rows that are only stacked, last of all, meet nothing
+        is_last = node.parent is None or isinstance(node.parent, exp.Union)
+        return not (isinstance(node, exp.Union) and is_last) or bool(node.args.get("distinct"))
+    if isinstance(node, exp.Join):
+        return node.method == "NATURAL"
+    return isinstance(node, exp.Columns | exp.Pivot) or (
+        isinstance(node, exp.TableAlias) and bool(node.columns)
+    )
+
+
+def _earlier_names(tree: "exp.Expr", name: str) -> set[str]:
+    """A name, and those that aliases made it from."""
+    from sqlglot import exp
+
+    aliases = [one for one in tree.find_all(exp.Alias) if isinstance(one.this, exp.Column)]
+    names = {name.casefold()}
+    while more := {one.this.name.casefold() for one in aliases if one.alias.casefold() in names} - names:
+        names |= more
+    return names
 
 
 def _uses(tree: "exp.Expr") -> Iterator[tuple[str, str]]:
-    """Each column's name with its role in `Needs`, under every name that it had before an alias too."""
     from sqlglot import exp
 
-    renamed = [
-        (one.alias, one.this.name) for one in tree.find_all(exp.Alias) if isinstance(one.this, exp.Column)
-    ]
     for node in tree.find_all(exp.Column):
-        names = {node.name.casefold()}
-        for _ in renamed:
-            names |= {old.casefold() for new, old in renamed if new.casefold() in names}
-        yield from ((name, _role(node)) for name in names)
-        yield from ((part.name, "spare") for part in node.parts[:-1])  # in a.b, a may be a struct
+        yield node.name, _role(node)
+        yield from ((part.name, "passed") for part in node.parts[:-1])  # in a.b, a may be a struct
     for join in tree.find_all(exp.Join):
-        yield from ((key.name, "labels") for key in join.args.get("using") or [])
+        yield from ((key.name, "keys") for key in join.args.get("using") or [])
 
 
 def _role(node: "exp.Expr") -> str:
+    """Used as text, passed on, matched with another column or NULL, or computed with."""
     from sqlglot import exp
 
-    parent = node.parent
+    parent = node.parent.parent if isinstance(node.parent, exp.Alias) else node.parent
     if is_used_as_text(node):
-        return "kept"
-    if isinstance(parent, exp.Alias):
-        parent = parent.parent
-    if isinstance(parent, exp.Select):
-        user = parent.parent and parent.parent.parent  # of a subquery, whose value it may compute with
-        return (
-            "labels" if isinstance(user, exp.In) else "values" if isinstance(user, exp.Condition) else "spare"
-        )
-    is_key = isinstance(parent, exp.EQ | exp.In) and all(
-        isinstance(one, exp.Column | exp.Subquery) for one in parent.iter_expressions()
+        return "text"
+    if isinstance(parent, exp.Select) and isinstance(parent.parent, exp.Subquery):
+        return "passed" if isinstance(parent.parent.parent, exp.From | exp.Join) else "keys"
+    if isinstance(parent, exp.Select | exp.Group | exp.Window):
+        return "passed"
+    is_key = isinstance(parent, exp.EQ | exp.In | exp.Is | exp.Count | exp.Distinct) and all(
+        isinstance(one, exp.Column | exp.Subquery | exp.Null) for one in parent.iter_expressions()
     )
-    is_tested = isinstance(parent, exp.Is) and parent.expression == exp.null()
-    return "labels" if is_key or is_tested or isinstance(parent, exp.Group | exp.Window) else "values"
+    return "keys" if is_key else "values"

@@ -42,7 +42,7 @@ class Past:
 
     arms: int = 2
     unseen: float = 0.0  # the share of their units that no source of events ever holds
-    since: int | None = None  # their first time
+    since: int | None = None  # when they began, but for a few early rows such as testers'
 
 
 def past_of(engine: Engine, experiment: Experiment) -> Past:
@@ -55,8 +55,11 @@ def past_of(engine: Engine, experiment: Experiment) -> Past:
     except UndiluteError:  # a plan is usually made before there are any
         return Past()
     rows = " + ".join(total(prepared.outcome(name).rows, Part) for name in timed)
-    [(unseen,)] = engine.fetch(f"SELECT SUM({flag(f'{rows} = 0')}) FROM {UNITS}")
-    return Past(len(prepared.units), int(unseen) / prepared.units.sum(), prepared.census.first_assigned)
+    began = (
+        engine.dialect.quantiles(engine.dialect.as_double("__since"), [0.01]) if window.history else "NULL"
+    )
+    [(unseen, since)] = engine.fetch(f"SELECT SUM({flag(f'{rows} = 0')}), {began} FROM {UNITS}")
+    return Past(len(prepared.units), int(unseen) / prepared.units.sum(), since and int(since[0]))
 
 
 class History:
@@ -69,21 +72,21 @@ class History:
             },
         )
         self.logs = bind_events(engine, self.experiment)
-        self.assigned_from = self._assigned_from(past)
-        self._choose_days(duration or self._window_days())
+        self._choose_days(duration or self._window_days(), past)
 
-    def _assigned_from(self, past: Past) -> date | None:
-        """A log of orders alone would plan for an experiment that assigns people when they order."""
+    def _assigned_from(self, past: Past, first: date, last: date) -> date | None:
+        """A log of orders alone would plan for an experiment that assigns people when they order.
+
+        The assignments stand in for it if they began between these days.
+        """
         if past.unseen < _MOST:
             return None
-        then = (
-            "Add a source of visits, or the plan errs short." if past.since is None else "They are replayed."
-        )
+        began = None if past.since is None else values.local(past.since, self.window.timezone).date()
+        usable = began is not None and first <= began <= last
+        then = "They are replayed." if usable else "Add a source of visits, or the plan errs short."
         message = f"{past.unseen:.0%} of the assignments' units are in no source of events. {then}"
-        self.findings.append(
-            Finding("unseen_units", "warning" if past.since is None else "info", None, message)
-        )
-        return None if past.since is None else values.local(past.since, self.window.timezone).date()
+        self.findings.append(Finding("unseen_units", "info" if usable else "warning", None, message))
+        return began if usable else None
 
     def _without_columns(self, name: str, metric: Metric) -> Metric:
         by_column = metric.strata is not None and metric.strata.by != "history"
@@ -103,13 +106,15 @@ class History:
             else None
         )
 
-    def _choose_days(self, duration: int | None) -> None:
+    def _choose_days(self, duration: int | None, past: Past) -> None:
         """Replay what every source covers before the window, leaving at most half of it for covariates."""
         zone = self.window.timezone
         spans = [self._span(log, log.clock) for log in self.logs if log.clock and (log.measures or log.fired)]
         first = values.local(max(start for start, _ in spans), zone).date()
         stop = values.local(min(end for _, end in spans), zone).date() + timedelta(days=1)
         wanted = values.duration(self.window.history) // DAY if self.window.history else 0
+        follow = math.ceil(values.duration(self.window.follow) / DAY) if self.window.follow else 0
+        self.assigned_from = self._assigned_from(past, first - timedelta(1), stop - timedelta(follow + 1))
         if self.assigned_from:
             first, wanted = max(first, self.assigned_from), 0
         elif self.window.start and first < (
@@ -119,7 +124,6 @@ class History:
         logged = (stop - first).days
         if logged < 1:
             raise UndiluteError("events: the sources have no day in common, so there is nothing to replay.")
-        follow = math.ceil(values.duration(self.window.follow) / DAY) if self.window.follow else 0
         self.days = min(logged - min(wanted, logged // 2), max(duration or 0, _USUAL_REPLAY + follow))
         self.duration = min(duration or self.days, self.days)
         if self.duration <= follow:

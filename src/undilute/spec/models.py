@@ -115,6 +115,11 @@ class Source(Model):
             raise ValueError("Give exactly one of `table` and `query`.")
         return self
 
+    @property
+    def ids(self) -> list[str]:
+        """The columns that name things, and so must keep their spelling."""
+        return list(filter(None, (self.unit, self.session, self.id, getattr(self, "variant", None))))
+
 
 class Assignments(Source):
     variant: Name | None = None  # `plan` and `calibrate` need none

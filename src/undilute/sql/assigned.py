@@ -1,17 +1,19 @@
 """From rows of assignments to one row per unit: its arm, its moment of assignment and its attributes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, datetime
 from enum import IntEnum
 
 from undilute.spec import values
 from undilute.spec.models import Window
 from undilute.sql.dialect import Dialect
-from undilute.sql.logs import Log
-from undilute.sql.table import Stage, flag, same, select
+from undilute.sql.logs import Log, rows
+from undilute.sql.table import Stage, flag, nested, same, select
 
 ASSIGNED = "_assigned"
 USABLE = "_usable"
+NEAR, LED = "_near", "_led"
+LEAD = 5 * values.SECOND  # how far a request's trigger may come before its assignment
 
 
 class Status(IntEnum):
@@ -31,7 +33,6 @@ class Period:
     history: int | None
     follow: int | None
     clock_change: int = 0  # the slack that keeps whole days whole when the clocks change
-    lead: int = 0  # how long before its logged time an assignment counts from
 
     @classmethod
     def of(cls, window: Window, as_of: date | datetime | None) -> "Period":
@@ -85,11 +86,18 @@ def usable(log: Log, period: Period, arm_sql: str) -> Stage:
 
 
 def assigned(
-    log: Log, period: Period, attributes: list[Attribute], own: dict[str, str] | None, key: str, *, kept: bool
+    log: Log,
+    period: Period,
+    attributes: list[Attribute],
+    own: dict[str, str] | None,
+    key: str,
+    *,
+    kept: bool,
+    led: bool,
 ) -> list[Stage]:
     """`own` holds further columns if there is one row per unit, and is None if rows must be grouped."""
     stages = [] if own is not None else _earliest_rows(log, attributes)
-    since = (f"(__start - {period.lead})" if period.lead else "__start") if log.clock else period.start
+    since = ("LEAST(__start, COALESCE(__led, __start))" if led else "__start") if log.clock else period.start
     status = str(int(Status.ANALYSED))
     if since is not None and period.follow and period.stop is not None:
         status = (
@@ -106,7 +114,22 @@ def assigned(
         columns |= same(*(attribute.name for attribute in attributes))
     else:
         columns |= {"__status": status, "__several": "0"} | {one.name: one.sql for one in attributes} | own
-    return [*stages, Stage(ASSIGNED, select(columns, stages[-1].name if stages else USABLE), kept)]
+    source = (stages[-1].name if stages else USABLE) + f" LEFT JOIN {LED} ON __unit = __who" * led
+    return [*stages, Stage(ASSIGNED, select(columns, source), kept)]
+
+
+def near_triggers(log: Log, dialect: Dialect, within: int) -> list[Stage]:
+    """Each trigger that shortly precedes a row of the assignments, with its `__lag`."""
+    own = rows(replace(log, stage=f"{log.stage}_near", id=None), dialect)
+    fired = select({"__who": "__unit", "__at": "__start", "__last": "__time"}, own.name, f"WHERE {log.fired}")
+    columns = same("__who", "__at") | {"__lag": "__start - __last"}
+    joined = f"{USABLE} JOIN {nested(fired, 'fired')} ON __unit = __who"
+    return [own, Stage(NEAR, select(columns, joined, f"WHERE __start - __last BETWEEN 1 AND {within}"))]
+
+
+def leading_triggers(log: Log, dialect: Dialect) -> list[Stage]:
+    firsts = select({"__who": "__who", "__led": "MIN(__at)"}, NEAR, "GROUP BY __who")
+    return [*near_triggers(log, dialect, LEAD), Stage(LED, firsts)]
 
 
 def _earliest_rows(log: Log, attributes: list[Attribute]) -> list[Stage]:

@@ -32,13 +32,13 @@ class InterleavedPlan:
     drafted: bool
     predicted: bool
 
-    def met(self, ranker: int, present: str = "__present") -> str:
+    def met(self, ranker: int) -> str:
         """Whether an item was listed where both this ranker and control took part.
 
         Of two rankers, one with no rows had an empty list. Of more, it may not have been asked.
         """
         pair = 1 | 1 << ranker
-        return "TRUE" if self.rankers == 2 else f"({present} & {pair}) = {pair}"
+        return "TRUE" if self.rankers == 2 else f"(__entered & {pair}) = {pair}"
 
     def rival(self, ranker: int) -> str:
         """What ends the names of control's sums over the requests that it shares with this ranker."""
@@ -76,7 +76,7 @@ class InterleavedPlan:
         """Each unit's distinct items, as the earliest request that listed them drew them."""
         joined = f"{ITEMS} JOIN {REQUESTS} ON __unit = __whose AND __request = __which"
         if not repeated:
-            columns = {"*": "*", "__redrawn": "0", "__matters": "0", "__present": "__entered"}
+            columns = {"*": "*", "__redrawn": "0", "__matters": "0", "__switched": "0"}
             return Stage(CREDITED, select(columns, joined))
         item = "OVER (PARTITION BY __unit, __item)"
         varies = {name: f"MIN({name}) {item} <> MAX({name}) {item}" for name in ("__shown", "__rankers")}
@@ -86,7 +86,9 @@ class InterleavedPlan:
             # Passing from one ranker to another counts too, since only the first is credited.
             "__redrawn": flag(" OR ".join(varies.values())),
             "__matters": flag(f"MIN(__rankers) {item} < {(1 << self.rankers) - 1}"),
-            "__present": "__entered" if self.rankers == 2 else f"BIT_OR(__entered) {item}",
+            "__switched": "0"
+            if self.rankers == 2
+            else flag(f"MIN(__entered) {item} <> MAX(__entered) {item}"),
         }
         return Stage(
             CREDITED,
@@ -126,6 +128,7 @@ class InterleavedPlan:
             "matched": "SUM(__matched)",
             "early": "SUM(__too_early)",
             "redrawn": "SUM(__redrawn)",
+            "switched": "SUM(__switched)",
             "harmed": f"SUM({harm})",
         }
         columns |= {"gained": "SUM(ABS(__outcome))", "harmed_gain": f"SUM({harm} * ABS(__outcome))"}

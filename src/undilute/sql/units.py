@@ -27,6 +27,7 @@ class UnitPlan:
     one_row_each: bool  # the assignments need no grouping
     keeps_ids: bool  # random splits hash them, and nothing else needs them
     trusting: bool = False  # assume that no value is missing, and drop rows that say otherwise
+    led: bool = False  # a trigger just before a unit's assignment is its moment of assignment
 
     @cached_property
     def firing(self) -> Firing | None:
@@ -80,8 +81,9 @@ class UnitPlan:
         return [
             logs.rows(log, self.dialect, trusting=self.trusting),
             assigned.usable(log, self.period, arm),
+            *(assigned.leading_triggers(self.firing.log, self.dialect) if self.firing and self.led else []),
             *assigned.assigned(
-                log, self.period, list(map(self._finite, self.attributes)), own, key, kept=kept
+                log, self.period, list(map(self._finite, self.attributes)), own, key, kept=kept, led=self.led
             ),
         ]
 

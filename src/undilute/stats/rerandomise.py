@@ -205,8 +205,11 @@ class TailTest:
         shares, treated = np.array([1 - self.share, self.share]), self.sample.treated_part[MULTIPLIED]
         means = np.array([self.sample.touched[MULTIPLIED] - treated, treated]) / shares
         se = math.sqrt(self.sample.squares[:, METRIC, METRIC] @ shares**-2)
-        caused = min(abs(self._centre) / (np.abs(means).sum() or math.inf), 1.0)
-        growth = caused * abs(self._typical_whale) / shares[np.abs(means).argmax()] / se
+        # 1 if one arm holds it all, and 0 once the other has a third as much.
+        alone = max(2 * abs(abs(means[1]) - abs(means[0])) / (np.abs(means).sum() or math.inf) - 1, 0.0)
+        if not alone:
+            return 0.0
+        growth = alone * abs(self._typical_whale) / shares[np.abs(means).argmax()] / se
         return se * far_bound(bound, growth * (1 if self.sample.yes_no else 2))
 
     def control_shift(self, effect: float) -> float:
