@@ -155,3 +155,47 @@ def test_a_heavily_weighted_small_stratum_is_no_disagreement():
         y = np.random.default_rng(seed).normal(10, 1, 4_000)
         table = {"v": arms(len(y), seed=seed), "small": (np.arange(len(y)) < 200) * 1, "y": y}
         assert "tail_disagrees" not in codes(flat(table, {"sum": "y", "strata": strata}))
+
+
+def test_a_whale_in_a_third_arm_does_not_spoil_the_others():
+    rng, v = np.random.default_rng(0), np.arange(9_000) % 3
+    x = rng.lognormal(3, 1, 9_000)
+    y = x * rng.lognormal(0, 0.25, 9_000) * np.where(v == 1, 0.96, 1)
+    metric = {"sum": "y", "covariates": ["x"]}
+    calm = row(flat({"v": v, "x": x, "y": y}, metric), variant="1")
+    x[2], y[2] = 20_000, 100_000
+    found = row(flat({"v": v, "x": x, "y": y}, metric), variant="1")
+    assert found.se == pytest.approx(calm.se, rel=0.05) and found.ci[1] < 0
+
+
+def test_a_crawlers_history_does_not_take_a_rate_out_of_its_range():
+    rng, v = np.random.default_rng(0), arms(4_000, 0.1)
+    before, views = 1 + rng.poisson(rng.lognormal(2, 1, 4_000), (2, 4_000))
+    clicks = rng.binomial(views, 0.2)
+    crawlers = np.flatnonzero(v == "control")[0], np.flatnonzero(v == "treatment")[0]
+    before[[*crawlers]], views[[*crawlers]] = (9_000, 8_000), (20_000, 2_000)
+    metric = {"ratio": ["clicks", "views"], "covariates": ["before"]}
+    result = flat({"v": v, "clicks": clicks, "views": views, "before": before}, metric)
+    assert 0 < row(result).variant_value < 1
+
+
+def test_a_verdict_never_takes_its_sign_from_one_fit_and_its_p_from_another():
+    rng, v = np.random.default_rng(0), arms(5_000, 0.2)
+    x = rng.lognormal(3, 1.2, 5_000)
+    y = x * rng.lognormal(0, 0.25, 5_000) * np.where(v == "treatment", 1.25, 1)
+    x[np.flatnonzero(v == "treatment")[0]] = 15_000
+    found = row(
+        flat({"v": v, "x": x, "y": y}, {"sum": "y", "covariates": ["x"]}, analysis={"theta": "control"})
+    )
+    assert found.effect < 0 < found.ci[1] and found.p > 0.05
+
+
+def test_a_lift_allows_for_whales_that_the_trigger_takes_out_of_the_effect():
+    rng, v = np.random.default_rng(0), arms(10_000, 0.2)
+    new = rng.random(10_000) < 0.2
+    buys = rng.random(10_000) < np.where(new, np.where(v == "treatment", 0.4, 0.1), 0.05)
+    y = buys * np.where(new, rng.lognormal(3, 0.6, 10_000), rng.lognormal(3.5, 1.6, 10_000))
+    found = row(flat({"v": v, "new": new, "y": y}, {"sum": "y"}, trigger={"when": "new"}))
+    base_error = np.std(y[~new]) * np.sqrt(0.8 / 10_000) / found.control_value
+    least = 2 * 1.96 * np.hypot(found.se / found.control_value, found.lift * base_error)
+    assert found.tail_aware and np.ptp(found.lift_ci) > 0.97 * least

@@ -58,6 +58,8 @@ def make_tables():
         "flat": a,
         "e": e,
         "orders": orders,
+        "exposed": a[:200].assign(at=a["at"] - pd.Timedelta(milliseconds=5), amount=3.0),
+        "pairs": pd.concat([log, log.assign(unit=log["unit"] + 1_000).replace({"ranker": {"new": "third"}})]),
         "log": log,
         "drafted": drafted,
         "outcomes": outcomes,
@@ -198,6 +200,11 @@ SPECS = {
         events=EVENTS | {"e": {"table": "e", "time": "at"}},
         trigger={"events": "e", "when": "fired"},
     ),
+    "triggers before assignment": spec_of(
+        {"sum": METRICS["sum"], "shown": {"events": "x", "sum": "amount", "trigger": False}},
+        events={"e": {"table": "e", "time": "at"}, "x": {"table": "exposed", "time": "at"}},
+        trigger={"events": "x", "when": "amount > 0"},
+    ),
     "whales": with_history(spec_of({"spend": WHALES}, analysis={"segments": [[ODD, "country"]]})),
     "days": spec_of(
         {"sum": METRICS["sum"]},
@@ -239,7 +246,7 @@ def test_analyses_agree(engine, name):
     assert PASSWORD not in found.to_json()
 
 
-@pytest.mark.parametrize(("log", "prediction"), [("log", "prediction"), ("drafted", None)])
+@pytest.mark.parametrize(("log", "prediction"), [("log", "prediction"), ("drafted", None), ("pairs", None)])
 def test_comparisons_agree(engine, log, prediction):
     found, expected = (
         undilute.compare(log, "outcomes", "bought", "old", prediction, **where)
@@ -259,6 +266,8 @@ def test_calibration_and_plans_agree_within_their_simulation(engine):
             for where in ({"engine": engine}, {"tables": TABLES})
         )
         assert getattr(found, figure) == pytest.approx(getattr(expected, figure), rel=0.2)
+    unassigned = spec | {"assignments": spec["assignments"] | {"table": "not_yet"}}
+    assert undilute.plan(unassigned, engine=engine).plan[0].detectable_lift
 
 
 def test_explained_sql_runs_on_its_engine(engine):

@@ -63,6 +63,11 @@ def far_bound(bound: float, growth: float) -> float:
     return half + math.hypot(half, bound)
 
 
+def widened(centre: float, end: float, side: float, scale_error: float) -> float:
+    """An interval's end, once a factor of the whole may be off by this share. It never passes 0."""
+    return centre + side * math.hypot(max(side * (end - centre), 0.0), min(scale_error, 0.9) * end)
+
+
 def chi_square_p(statistic: float, degrees: int) -> float:
     if degrees == 1:
         return two_sided_p(math.sqrt(max(statistic, 0.0)))

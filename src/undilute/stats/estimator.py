@@ -1,5 +1,6 @@
 """The one estimator: adjust each arm's means within strata, average the strata, and compare the arms."""
 
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -26,6 +27,7 @@ from undilute.stats.moments import (
 
 UNITS_PER_COVARIATE = 8
 _FEW_CLUSTERS = 30
+_SPOILT = 1.25  # the variance under the shared θ, over that under a pair's own
 _ARMS = {"pooled": slice(None), "control": slice(0, 1), "treatment": slice(1, None)}
 
 
@@ -81,7 +83,9 @@ class Fit:
         self.weights = self._weights(
             self.moments if untriggered is None else untriggered.regrouped(self.slots)
         )
-        self.usable, self.theta, self.rank = self._coefficients()
+        self.usable, self.theta, self.rank = self._coefficients(np.ones(len(self.units), bool))
+        if (overshot := self._overshoots()).any():
+            self.usable, self.theta, self.rank = self._coefficients(~overshot)
 
     def _weights(self, reference: Moments) -> Array:
         if self.design.weights is not None:
@@ -101,8 +105,11 @@ class Fit:
             return divide(self.weights, self.everyone.mean[..., DENOMINATOR])
         return self.weights
 
-    def _coefficients(self) -> tuple[Array, Array, Array]:
-        """θ per stratum, from within-arm cross-products, on as many covariates as the units support."""
+    def _coefficients(self, welcome: Array) -> tuple[Array, Array, Array]:
+        """θ per stratum, from within-arm cross-products, on as many covariates as the units support.
+
+        A batch item where they are not `welcome` gets only the required ones.
+        """
         if self.moments.total.shape[-1] == FIRST_COVARIATE:
             return (
                 np.zeros((*self.shares.shape, 0), bool),
@@ -116,9 +123,50 @@ class Fit:
         required = np.arange(varies.shape[-1]) < self.design.required
         spare = fitted.total[..., INFORMATIVE].sum(1) - 2 * (fitted.count > 0).sum(1)
         affordable = np.cumsum(varies & ~required, -1) <= (spare // UNITS_PER_COVARIATE)[..., None]
-        usable = varies & (required | affordable)
+        usable = varies & (required | (affordable & welcome[:, None, None]))
         theta, rank = regress(among, usable, cross[..., COVARIATES, : DENOMINATOR + 1])
         return usable, theta, np.maximum(rank - usable[..., : self.design.structural].sum(-1), 0)
+
+    def _overshoots(self) -> Array:
+        """Whether adjusting takes an arm's denominator towards 0, as a crawler's history can."""
+        if not self.theta[..., DENOMINATOR].any():
+            return np.zeros(len(self.units), bool)
+        plain, everyone = self.moments.mean[..., DENOMINATOR], self.everyone.mean[:, None]
+        gap = (self.moments.mean - everyone)[..., COVARIATES]
+        adjusted = plain - (gap * self.theta[:, None, ..., DENOMINATOR]).sum(-1)
+        adjusted, plain, overall = (
+            (self.loadings[:, None] * one).sum(-1) for one in (adjusted, plain, everyone[..., DENOMINATOR])
+        )
+        least = np.minimum(plain, overall)
+        return np.asarray(((least > 0) & (adjusted < least / 2)).any(1))
+
+    def for_arm(self, arm: int) -> "Fit":
+        """The fit, but with the θ of this arm and control alone where a whale in another has spoilt it."""
+        is_papers = self.design.required > self.design.structural
+        if (
+            self.moments.count.shape[1] == 2
+            or self.design.theta != "pooled"
+            or is_papers
+            or not self.theta.size
+        ):
+            return self
+        pair = self.moments[:, [0, arm]]
+        cross, totals = pair.cross.sum(1), pair.total.sum(1)
+        own, rank = regress(cross[..., COVARIATES, COVARIATES], self.usable, cross[..., COVARIATES, :2])
+        value = divide(totals[..., NUMERATOR], totals[..., DENOMINATOR])[..., None]
+
+        def residual_squares(theta: Array) -> Array:
+            slopes = np.zeros(totals.shape)
+            slopes[..., :1], slopes[..., 1:2] = 1.0, -value
+            slopes[..., COVARIATES] = value * theta[..., DENOMINATOR] - theta[..., NUMERATOR]
+            return np.asarray(np.einsum("bsi,bsij,bsj->bs", slopes, cross, slopes))
+
+        by_chance = divide(4 * rank, np.maximum(self.evidence[:, [0, arm]].sum(1) - 2 - rank, 0), np.inf)
+        least = np.maximum(residual_squares(own), ROUNDING * pair.squares.sum(1)[..., NUMERATOR])
+        spoilt = divide(residual_squares(self.theta), least) > _SPOILT + by_chance
+        fit = copy(self)
+        fit.theta = np.where(spoilt[..., None, None], own, self.theta)
+        return fit
 
     def mean(self, column: int, arm: int, loadings: Array | None = None) -> Quantity:
         """Σ w·[ȳ − θ'(x̄ − x̄ over all arms)] over strata. Only the compared columns are adjusted."""

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from undilute.stats.delta import Quantity
-from undilute.stats.distributions import normal_score, t_bound
+from undilute.stats.distributions import normal_score, t_bound, widened
 from undilute.stats.estimator import Fit
 from undilute.stats.moments import (
     BASE_DENOMINATOR,
@@ -21,6 +21,7 @@ from undilute.stats.moments import (
 from undilute.stats.rerandomise import TailTest
 from undilute.stats.residuals import Extremes, Residuals, may_matter
 
+_NO_EVIDENCE = 1.0
 _SIDES = np.array([-1.0, 1.0])
 
 
@@ -69,6 +70,7 @@ class Estimate(Welch):
     """One variant against control, for every item of the batch. What cannot be had is NaN."""
 
     def __init__(self, fit: Fit, arm: int, tails: Tails | None = None, loadings: Array | None = None) -> None:
+        fit = fit.for_arm(arm)
         self.comparison = fit.compare(arm, loadings)
         super().__init__(fit, self.comparison.effect)
         self.arm, self._tails = arm, tails
@@ -123,7 +125,9 @@ class Estimate(Welch):
         """The normal score of the test of no effect."""
         scores = self.welch_score()
         for item, test in self.tail_tests.items():
-            scores[item] = test.score
+            # The test refits θ. If that turns the sign round, neither sign has been shown.
+            agrees = test.score * self.effect[item] * self.comparison.stretch[item] > 0
+            scores[item] = test.score if agrees else np.clip(test.score, -_NO_EVIDENCE, _NO_EVIDENCE)
         return scores
 
     def misses(self, truth: Array, bound: float) -> Array:
@@ -148,13 +152,29 @@ class Estimate(Welch):
             # The test refits θ and a ratio's slope, which one extreme unit can pull far from the estimate's.
             effects[item] = np.minimum(low, self.effect[item]), np.maximum(high, self.effect[item])
             if not np.isnan(lifts[item]).any():
-                lifts[item] = self._lifts_of(item, effects[item], test)
+                lifts[item] = self._lifts_of(item, effects[item], test, bound[item])
         return effects, lifts
 
-    def _lifts_of(self, item: int, effects: Array, test: TailTest) -> Array:
+    @cached_property
+    def _base_error(self) -> tuple[Array, Array]:
+        """How the base's error follows the effect's, and the relative error that is left."""
+        base = self.comparison.base
+        shared = self.fit.covariance(base, self.quantity)
+        slope = divide(shared, self.se**2)
+        return slope, divide(
+            np.sqrt(np.maximum(self.fit.covariance(base, base) - slope * shared, 0)), base.value
+        )
+
+    def _lifts_of(self, item: int, effects: Array, test: TailTest, bound: float) -> Array:
         """A larger effect leaves less of the pooled value to control, so the lift's base moves with it."""
-        bases = np.full(2, self.comparison.base.value[item])
+        slope, error = (one[item] for one in self._base_error)
+        bases = self.comparison.base.value[item] + slope * (effects - self.effect[item])
         if self.fit.design.form == "plain":
             sign = np.sign(self.comparison.control.value[item])
-            bases += [sign * test.control_shift(end) for end in effects]
-        return effects / bases if (bases > 0).all() else np.full(2, np.nan)
+            bases = self.comparison.base.value[item] + sign * np.array([*map(test.control_shift, effects)])
+        if not (bases > 0).all():
+            return np.full(2, np.nan)
+        lift, ends = self.lift[item], effects / bases
+        return np.array(
+            [widened(lift, end, side, bound * error) for end, side in zip(ends, _SIDES, strict=True)]
+        )

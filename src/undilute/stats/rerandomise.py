@@ -12,7 +12,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from undilute.stats.distributions import far_bound
+from undilute.stats.distributions import far_bound, widened
 from undilute.stats.moments import Array
 
 METRIC, ADDED, MULTIPLIED = range(3)
@@ -190,9 +190,8 @@ class TailTest:
         # With only a few buyers in an arm no lift is too large, and their count sets the bound instead.
         ends = (reach(model, end) for model in others if not math.isnan(end))
         end = next((further for further in ends if not math.isnan(further)), end)
-        doubt = min(bound * self.sample.touched_error, 0.9) * end  # under 1, it cannot carry an end past 0
-        if doubt and side * (end - self._centre) > 0:
-            end = self._centre + side * math.hypot(end - self._centre, doubt)
+        if self.sample.touched_error and side * (end - self._centre) > 0:
+            end = widened(self._centre, end, side, bound * self.sample.touched_error)
         if side * self._centre > 0:
             return float(side * np.maximum(side * end, abs(self._centre) + self._far_margin(bound)))
         return end
