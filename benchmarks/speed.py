@@ -162,6 +162,8 @@ if __name__ == "__main__":
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the sizes")
     parser.add_argument("--data", type=Path, help="a folder to keep the data in; by default it is deleted")
     arguments = parser.parse_args()
+    if arguments.data:
+        arguments.data.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as temporary:
         for topic in TOPICS:
             if topic.__name__ in (arguments.topics or [topic.__name__]):
