@@ -1,5 +1,6 @@
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from scipy import stats
 from support import START, arms, codes
@@ -164,7 +165,8 @@ def test_a_log_of_orders_is_planned_on_the_assignments_and_their_arms(arms, boun
     units = arrivals([1_500] * 40).assign(v=lambda table: table["user"] % arms)
     spec = LOGGED | {"metrics": {"y": {"events": "e", "count": "*"}}}
     spec["assignments"] = {"table": "a", "unit": "user", "time": "at", "variant": "v"}
-    result = undilute.plan(spec, {"a": units, "e": units[units["y"]]}, 0.3)
+    stream = pa.Table.from_pandas(units[units["y"]]).to_reader()  # which can be read only once
+    result = undilute.plan(spec, {"a": units, "e": stream}, 0.3, days=14)
     needed = 2 * arms * (bound + 0.84) ** 2 * 0.05 * 0.95 * 1.15 / 0.015**2
     assert result.plan[0].days == pytest.approx(needed / 1_500, rel=0.2)
     assert "unseen_units" in codes(result, "info")

@@ -2,37 +2,29 @@
 
 import numpy as np
 
-from undilute.analysis import clocks, variants
+from undilute.analysis import clocks, timing, variants
 from undilute.analysis.prepared import Prepared
 from undilute.errors import UndiluteError, listing
 from undilute.records import Finding, Severity
-from undilute.spec import values
-from undilute.sql.assigned import ASSIGNED, LEAD, USABLE, Status
+from undilute.sql.assigned import USABLE, Status
 from undilute.sql.events import Events
 from undilute.sql.outcome import total
 from undilute.sql.table import nested, select
 from undilute.sql.tallies import LIVE, LeftOut, Part
-from undilute.sql.units import UNITS, by_part
+from undilute.sql.units import by_part
 
 # Past this share, leaving units out or in their first variant can move the result.
 MANY_UNITS = 0.01
-_MANY_ROWS = 30
-_LONG_WEEKEND = 3.5 * values.DAY
 
 
 def audit(prepared: Prepared) -> list[Finding]:
-    findings = [
-        *prepared.variants.findings,
-        *_multiple_variants(prepared),
-        *_late(prepared),
-        *_follow_up(prepared),
-    ]
-    findings += _early(prepared) + _lead(prepared) + _stale(prepared) + _identical_rows(prepared)
+    findings = [*prepared.variants.findings, *_multiple_variants(prepared), *timing.audit(prepared)]
+    findings += _identical_rows(prepared)
     for measure in prepared.plan.flat:
         findings += _gaps(prepared, measure.name, prepared.census.gaps.get(f"{measure.prefix}_gaps", 0))
     for source in prepared.plan.sources:
         findings += [one for one in _events(prepared, source) if one not in findings]
-    return findings + _uncut(prepared)
+    return findings
 
 
 def sample_ratio(prepared: Prepared) -> list[Finding]:
@@ -55,78 +47,6 @@ def _multiple_variants(prepared: Prepared) -> list[Finding]:
         "Check that assignment is sticky, and that `unit` is what was randomised."
     )
     return [Finding("multiple_variants", "invalid" if invalid else "warning", None, message)]
-
-
-def _late(prepared: Prepared) -> list[Finding]:
-    log, period = prepared.bound.assignments, prepared.plan.period
-    if not log.clock or period.end is None or period.end != period.stop:
-        return []
-    [(late,)] = prepared.engine.fetch(f"SELECT COUNT(*) FROM {log.rows} WHERE __start >= {period.end}")
-    message = f"{late:,} rows of the assignments come after the window's end, and are left out."
-    return [Finding("late_assignments", "info", None, message)] if late else []
-
-
-def _early(prepared: Prepared) -> list[Finding]:
-    start, first = prepared.plan.period.start, prepared.census.first_assigned
-    if start is None or first is None or first + LEAD * prepared.plan.led >= start:
-        return []
-    own = bool(prepared.bound.assignments.measures)
-    message = "Some units were assigned before the window's start. Their events count from the start" + (
-        ", but every row of the assignments counts. To cut those too, read them as [events]." if own else "."
-    )
-    return [Finding("early_assignments", "warning" if own else "info", None, message)]
-
-
-def _lead(prepared: Prepared) -> list[Finding]:
-    message = (
-        "Many triggers are logged just before their unit's assignment, as if by the same request. "
-        "Those units' events count from that trigger."
-    )
-    return [Finding("trigger_before_assignment", "info", None, message)] if prepared.plan.led else []
-
-
-def _stale(prepared: Prepared) -> list[Finding]:
-    """A source that stops days before the others, though at its pace it would have had many more rows."""
-    period, since, findings = prepared.plan.period, prepared.census.first_assigned, []
-    timed = [source for source in prepared.plan.sources if source.log.clock and not source.log.is_assignments]
-    if since is None or len(timed) + bool(prepared.bound.assignments.clock) < 2:
-        return []
-    followed = period.follow and (prepared.census.last_assigned or since) + period.follow
-    needed = min(filter(None, (prepared.latest, period.stop, followed)), default=since)
-    for source in (source for source in timed if source.log.measures):
-        last = prepared.last_times[source.log.key]
-        silence = needed - (last or since)
-        if silence > _LONG_WEEKEND and last is not None and last > since:
-            rows = total(by_part(source, f"{source.log.stage}_rows"), LIVE)
-            [(live,)] = prepared.engine.fetch(f"SELECT SUM({rows}) FROM {UNITS}")
-            message = (
-                f"[{source.log.key}] stops at {clocks.spelled(last, period.zone)}, "
-                f"so its metrics miss the last {silence // values.DAY} days that the other logs cover. "
-                "Export it again, or set `as_of` to its last day."
-            )
-            finding = Finding("source_stops_early", "warning", None, message)
-            findings += [finding] * (live * silence > _MANY_ROWS * (last - since) and finding not in findings)
-    return findings
-
-
-def _follow_up(prepared: Prepared) -> list[Finding]:
-    period, follow = prepared.plan.period, prepared.experiment.window.follow
-    messages = []
-    if waiting := prepared.census.by_status[Status.STILL_FOLLOWED].sum():
-        messages.append(
-            f"{waiting:,} units have not yet been followed for {follow}, and are left out. "
-            "Wait to count them."
-        )
-    if period.follow and prepared.latest is not None:
-        logged = values.end_of_day(prepared.latest, period.zone) + period.clock_change
-        if (prepared.census.last_assigned or 0) + period.follow > logged:
-            cut_short = f"__status = {int(Status.ANALYSED)} AND __since + {period.follow} > {logged}"
-            [(units,)] = prepared.engine.fetch(f"SELECT COUNT(*) FROM {ASSIGNED} WHERE {cut_short}")
-            messages.append(
-                f"The logs stop before {units:,} units have been followed for {follow}. They are counted as "
-                "they stand; set `as_of` to the logs' last day to leave them out."
-            )
-    return [Finding("incomplete_follow_up", "warning", None, message) for message in messages]
 
 
 def _identical_rows(prepared: Prepared) -> list[Finding]:
@@ -245,20 +165,3 @@ def _nothing_counts(prepared: Prepared, source: Events, counts: dict[LeftOut, in
         f"{'the end of the logs' if period.stop is None else clocks.spelled(period.stop, period.zone)}. "
         "Check the window and its time zone."
     )
-
-
-def _uncut(prepared: Prepared) -> list[Finding]:
-    """Rows without a time cannot be held to the window."""
-    period = prepared.plan.period
-    timed = prepared.bound.assignments.clock or any(at is not None for at in (period.start, period.stop))
-    return [
-        Finding(
-            "untimed_events",
-            "warning",
-            None,
-            f"[{log.key}] has no `time`, so all its rows count, whenever they happened. "
-            "Name its time column.",
-        )
-        for log in prepared.bound.events
-        if timed and not log.clock
-    ]

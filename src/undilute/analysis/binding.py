@@ -140,10 +140,9 @@ class _Binder:
             tested |= counted
         if self.name is None:
             for key, name, role in self._attributes():
+                names = tested if key.endswith(".covariates") else getattr(needs, role)
                 with located(key):
-                    (tested if key.endswith(".covariates") else getattr(needs, role)).add(
-                        self.table.find(name)
-                    )
+                    names.add(self.table.find(name))
             if "unit" in self.named and any(
                 metric.kind in ("sum", "count") for metric in self.metrics.values()
             ):

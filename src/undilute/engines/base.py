@@ -85,6 +85,7 @@ class Engine(ABC):
         )
 
     def rename(self, stage: str, name: str) -> None:
+        self._stages.pop(name, None)  # or it would keep its old place, before the stages that it reads
         self._stages[name] = self._stages.pop(stage)
 
     def fetch(self, sql: str, name: str | None = None) -> list[Row]:

@@ -46,9 +46,8 @@ class DuckDB(Engine):
         super().__init__(setup)
         self._text_files: dict[str, files.TextFile] = {}
         self._scanned: dict[str, list[str]] = {}  # the paths behind each scan
-        self._queried: dict[
-            str, files.TextFile
-        ] = {}  # a text file whose columns a query's result may pass on
+        self._queried: dict[str, files.TextFile] = {}  # a text file behind each query that reads one
+        self._frames: dict[str, str] = {}
         self._given = connection
 
     def _start(self) -> None:
@@ -121,7 +120,7 @@ class DuckDB(Engine):
         if source.query is not None:
             return self._table(self._from_query(source, expected), name)
         if name in self.setup.tables:
-            return self._table(self._register(name, self.setup.tables[name]), name)
+            return self._table(self._frame(name), name)
         if self._given and name in self._tables():
             return self._table(self.dialect.quote(name), name)
         paths = locations.of_source(name, self.setup.folder)
@@ -155,7 +154,6 @@ class DuckDB(Engine):
     def _from_query(self, source: Source, expected: list[str]) -> str:
         """Run once and kept, so that a query which samples gives every stage the same rows."""
         written = one_statement(source.query or "", self.dialect)
-
         tree, texts = queries.parsed(written), []
 
         @cache
@@ -168,8 +166,8 @@ class DuckDB(Engine):
 
         query = written if tree is None else queries.with_own_reading(written, tree, self.setup.folder, read)
         named = [
-            f"{self.dialect.quote(name)} AS (SELECT * FROM {self._register(name, frame)})"
-            for name, frame in self.setup.tables.items()
+            f"{self.dialect.quote(name)} AS (SELECT * FROM {self._frame(name)})"
+            for name in self.setup.tables
             if name.casefold() in written.casefold()
         ]
         [(search_path,)] = self._run("SELECT current_setting('file_search_path')")
@@ -181,6 +179,11 @@ class DuckDB(Engine):
         if file := next(filter(None, texts), None):
             self._queried[stored] = file
         return stored
+
+    def _frame(self, name: str) -> str:
+        if name not in self._frames:
+            self._frames[name] = self._register(name, self.setup.tables[name])
+        return self._frames[name]
 
     def _register(self, name: str, frame: Any) -> str:
         if isinstance(frame, str | os.PathLike):
