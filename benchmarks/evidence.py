@@ -347,14 +347,16 @@ def replay(runs):
     """On Online Retail: power among the customers who had bought by the day that `plan` names."""
     spec, _ = scenes.retail()
     first = f"SELECT CustomerID, MIN(InvoiceDate) AS entered FROM '{spec['events']['orders']['table']}'"
+    entries = {
+        "query": f"{first} WHERE InvoiceDate >= '2011-06-06' GROUP BY 1",
+        "unit": "CustomerID",
+        "time": "entered",
+    }
     for lift in (0.25, 0.3, 0.4):
         planned = undilute.plan(
             spec | {"window": {"start": "2011-09-04", "history": "180d"}}, lift=lift
         ).plan[1]
-        start = date.fromisoformat(planned.replayed_from)
-        query = f"{first} WHERE InvoiceDate >= '{start}' GROUP BY 1"
-        entries = {"query": query, "unit": "CustomerID", "time": "entered"}
-        window = spec["window"] | {"start": start, "end": start + timedelta(days=planned.days)}
+        window = spec["window"] | {"end": date(2011, 6, 6) + timedelta(days=planned.days)}
         replayed, changes = (
             spec | {"assignments": entries, "window": window},
             (None, lambda y, by=1 + lift: f"{y} * {by}"),

@@ -163,7 +163,6 @@ class Plan:
     lift: float | None = None
     units: int | None = None
     days: int | None = None
-    replayed_from: str | None = None  # the first day of the replay that gave `days`
     units_by_then: int | None = None
     detectable_lift: float | None = None
     unavailable: str | None = None

@@ -84,17 +84,18 @@ def test_days_come_from_replaying_history_before_any_assignment_exists():
         "events": {"e": {"table": "e", "time": "at"}},
         "metrics": {"y": {"events": "e", "mean": "y"}},
     }
-    latest = log[log["at"] >= START - pd.Timedelta(days=14)]
     replay = [
-        latest[latest["at"] < START - pd.Timedelta(days=14 - day)].groupby("user")["y"].mean()
-        for day in range(1, 15)
+        log[log["at"] < START - pd.Timedelta(days=40 - day)].groupby("user")["y"].mean()
+        for day in range(1, 41)
     ]
     expected = next(
         day for day, means in enumerate(replay, 1) if len(means) > NEEDED * 4 * means.var() / 0.2**2
     )
     found = undilute.plan(spec, {"e": log}, 0.02).plan[0]
-    assert abs(found.days - expected) <= 1 and found.replayed_from == "2026-01-18"
-    assert found.units_by_then == len(replay[found.days - 1])
+    assert abs(found.days - expected) <= 1
+    assert found.units_by_then == min(
+        len(replay[found.days - 1]), log[log["at"] >= START - pd.Timedelta(days=found.days)]["user"].nunique()
+    )
     assert "beyond the 40 days" in undilute.plan(spec, {"e": log}, 0.002).plan[0].unavailable
     in_ten_days = undilute.plan(spec, {"e": log}, days=10).plan[0].detectable_lift
     assert in_ten_days == pytest.approx(np.sqrt(NEEDED * 4 * replay[9].var() / len(replay[9])) / 10, rel=0.07)

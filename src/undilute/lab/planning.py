@@ -18,7 +18,6 @@ from undilute.lab.calibration import pairs_of, remove_real_effects, trigger_use
 from undilute.lab.splits import Pair, Splits, define_buckets
 from undilute.records import Answer, Finding, Plan
 from undilute.spec.models import Experiment
-from undilute.sql.days import DayPlan
 from undilute.stats.distributions import normal_bound
 from undilute.stats.estimator import Fit
 from undilute.stats.inference import Estimate
@@ -103,26 +102,22 @@ def _from_logs(history: replay.History, goal: Goal, answer: Answer) -> None:
         answer.findings.append(Finding("short_history", "warning", None, message))
     sizes = _sizes(prepared, goal, float(prepared.units.sum()))
     answer.plan += [row for row, _ in sizes]
-    too_short = 0
-    for length in history.lengths():
-        if unsettled := [(row, excess) for row, excess in sizes if row.units and not row.days]:
-            progress.step(f"Replaying {length} days")
-            is_ready = length == history.duration and not too_short
-            _replay(prepared if is_ready else history.prepare(length), unsettled, goal, too_short)
-        too_short = length
-
-
-def _replay(prepared: Prepared, rows: list[tuple[Plan, float]], goal: Goal, too_short: int) -> None:
+    if goal.lift is None:
+        return
+    progress.step("Replaying history day by day")
+    prepared = prepared if history.duration == history.days else history.prepare(history.days)
     day_plan = days.plan_days(prepared)
     assert day_plan is not None
     for stage in day_plan.stages():
         prepared.engine.define(stage)
     setups, use = {setup.name: setup for setup in set_up(prepared)}, trigger_use(prepared)
+    recent = history.recent_units(day_plan.days)
+    rows = [(row, excess) for row, excess in sizes if row.units]
     asked = [method(row.method, setups[row.metric], use, "pooled") for row, _ in rows]
     for (row, excess), summary in zip(
         rows, Summariser(prepared).summarise(asked, days.by_day(day_plan)), strict=True
     ):
-        _days(row, summary, goal, excess, day_plan, too_short)
+        _days(row, summary, goal, excess, recent)
 
 
 def _noise(summary: Summary, goal: Goal, units: Array) -> Array:
@@ -199,18 +194,18 @@ def _excess(pairs: list[Pair], goal: Goal, units: float, lift: float) -> float:
     return float(factor)
 
 
-def _days(row: Plan, summary: Summary, goal: Goal, excess: float, plan: DayPlan, too_short: int) -> None:
+def _days(row: Plan, summary: Summary, goal: Goal, excess: float, recent: Array) -> None:
     """Distinct units grow more slowly than days, so read them off the replay rather than extrapolate."""
-    units = summary.fit.units
+    units = np.minimum(summary.fit.units, recent)  # a peak at the replay's start may be over
     detectable = goal.score * _noise(summary, goal, units) * math.sqrt(excess)
     lift, worst_from_then = abs(row.lift or 0), np.fmax.accumulate(detectable[::-1])[::-1]
     # Early days know their noise badly, so a day counts only if every later one comes within a tenth.
-    reached = (detectable <= lift) & (worst_from_then <= 1.1 * lift) & (np.arange(plan.days) >= too_short)
+    reached = (detectable <= lift) & (worst_from_then <= 1.1 * lift)
     enough = np.flatnonzero(reached & (summary.fit.evidence.sum((1, 2)) >= _FEWEST_UNITS))
     if len(enough):
         row.days, row.units_by_then = int(enough[0]) + 1, int(units[enough[0]])
-        row.replayed_from, row.unavailable = str(plan.first_day), None
     else:
         row.unavailable = (
-            f"The days needed lie beyond the {plan.days} days of history, which bring {units[-1]:,.0f} units."
+            f"The days needed lie beyond the {len(units)} days of history, "
+            f"which bring {units[-1]:,.0f} units."
         )

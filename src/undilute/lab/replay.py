@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 from datetime import date, timedelta
 
+import numpy as np
+
 from undilute.analysis import clocks
 from undilute.analysis.binding import Bound, bind_events
 from undilute.analysis.prepared import Prepared, prepare
@@ -15,11 +17,12 @@ from undilute.spec.models import Analysis, Assignments, Experiment, Metric, Wind
 from undilute.spec.values import DAY
 from undilute.sql.logs import Clock, Log
 from undilute.sql.outcome import total
-from undilute.sql.table import Stage, Table, flag, nested, select
+from undilute.sql.table import Stage, Table, flag, nested, number, select
 from undilute.sql.tallies import Part
 from undilute.sql.units import UNITS
+from undilute.stats.moments import Array
 
-_USUAL_REPLAY, _USUAL_EXPERIMENT = 90, 14  # days
+_USUAL_REPLAY = 90  # days
 _ALL_HISTORY = "3650d"
 _MOST = 0.5
 
@@ -154,11 +157,17 @@ class History:
         """The latest days are most like the coming ones, but real assignments must run from their start."""
         return self.first if self.assigned_from else self.stop - timedelta(days=days)
 
-    def lengths(self) -> list[int]:
-        """Ever longer replays, so that a short experiment is not sized on the traffic of months ago."""
-        shortest = self.duration if self.duration < self.days else _USUAL_EXPERIMENT + self.follow
-        shorter = [] if self.assigned_from else [shortest, 3 * shortest]
-        return [*(days for days in shorter if days < self.days), self.days]
+    def recent_units(self, days: int) -> Array:
+        """For each length up to `days`, how many units the last days would have brought."""
+        if self.assigned_from:
+            return np.full(days, np.inf)
+        stop = values.instant(self.stop, self.window.timezone)
+        ago = f"FLOOR(({stop - 1} - MAX(entered)) / {number(DAY)})"
+        units = select({"ago": ago}, self._seen(self.days), f"WHERE entered < {stop} GROUP BY unit")
+        found = np.array(
+            self.engine.fetch(f"SELECT ago, COUNT(*) FROM {nested(units, 'units')} GROUP BY ago"), int
+        )
+        return np.bincount(found[:, 0] + max(self.follow - 1, 0), found[:, 1], days).cumsum()[:days]
 
     def prepare(self, days: int) -> Prepared:
         zone = self.window.timezone
@@ -179,7 +188,8 @@ class History:
         measured = [log for log in self.logs if log.measures or log.fired]
         return prepare(self.engine, experiment, compared=False, bound=Bound(self._entries(days), measured))
 
-    def _entries(self, days: int) -> Log:
+    def _seen(self, days: int) -> str:
+        """Every event of the last days, as `unit` and `entered`."""
         dialect, start = self.engine.dialect, values.instant(self.start(days), self.window.timezone)
         seen = [
             select(
@@ -190,8 +200,10 @@ class History:
             for log in self.logs
             if log.clock
         ]
-        union = "\nUNION ALL\n".join(seen)
-        firsts = select({"unit": "unit", "entered": "MIN(entered)"}, nested(union, "seen"), "GROUP BY unit")
+        return nested("\nUNION ALL\n".join(seen), "seen")
+
+    def _entries(self, days: int) -> Log:
+        firsts = select({"unit": "unit", "entered": "MIN(entered)"}, self._seen(days), "GROUP BY unit")
         self.engine.define(Stage("_first_seen", firsts, kept=True))
         table = Table("_first_seen", "history", {"unit": "other", "entered": "integer"})
         clock = Clock("entered", "integer", self.window.timezone)
@@ -201,5 +213,5 @@ class History:
             table,
             unit="unit",
             clock=clock,
-            extra={"__variant": dialect.literal("everyone")},
+            extra={"__variant": self.engine.dialect.literal("everyone")},
         )
