@@ -74,7 +74,7 @@ def score(
     if logged.lookup("time") and not timed:
         message = "The outcomes have no time, so those from before the test count too. Name it with --time."
         findings.append(Finding("untimed_events", "warning" if plan.drafted else "info", None, message))
-    amounts = any_row(engine, gained, f"{_number(engine, gained, '__value')} NOT IN (0, 1)")
+    amounts = any_row(engine, gained, "__value NOT IN (0, 1)")
     return Scored(plan, rankers.labels, designs, amounts, rankers.findings + findings)
 
 
@@ -91,7 +91,7 @@ def _time_of(table: Table, taken: list[str]) -> dict[str, str]:
 def _read_outcomes(
     engine: Engine, table: Table, source: Source, outcome: str, names: dict[str, str]
 ) -> Table:
-    """With its ids and time under the log's names."""
+    """With its ids and time under the log's names, and the outcome as the number `__value`."""
     for role, name in names.items():
         try:
             table.find(name)
@@ -99,10 +99,10 @@ def _read_outcomes(
             raise UndiluteError(f"{error} Name it with `{role}` (--{role}).") from None
     roles = {name: "times" if role == "time" else "labels" for role, name in names.items()}
     table = with_roles(engine, table, source, roles | {outcome: "numbers"}, [outcome])
-    _number(engine, table, outcome)  # an error must call it by its own name
-    columns = {role: table.find(name) for role, name in names.items()} | {"__value": table.find(outcome)}
+    columns = {role: table.find(name) for role, name in names.items()}
     listed = {engine.dialect.quote(name): engine.dialect.quote(column) for name, column in columns.items()}
     kinds = {name: table.columns[column] for name, column in columns.items()}
+    listed["__value"] = _number(engine, table, outcome)
     return Table(f"({select(listed, f'{table.sql} AS source')})", table.name, kinds)
 
 
@@ -122,11 +122,11 @@ def _number(engine: Engine, table: Table, name: str) -> str:
 
 def _define_outcomes(engine: Engine, table: Table, log: Table, outcome: str) -> None:
     columns = {"__buyer": _id(engine, table, log, "unit"), "__bought": _id(engine, table, log, "item")}
-    columns["__value"] = _number(engine, table, "__value")
+    columns["__value"] = "__value"
     if time := table.lookup("time"):
         clock = clocks.with_resolution(engine, table, clocks.read(engine, table, time, engine.setup.zone))
         columns["__at"] = clock.last(engine.dialect)
-    if any_row(engine, table, f"NOT ({engine.dialect.finite(columns['__value'])})"):
+    if any_row(engine, table, f"NOT ({engine.dialect.finite('__value')})"):
         raise UndiluteError(f"{outcome!r} holds an infinite value. Fix or remove it.")
     engine.define(Stage(OUTCOMES, select(columns, f"{table.sql} AS source")))
 

@@ -53,10 +53,8 @@ def _stale(prepared: Prepared) -> list[Finding]:
     timed = {one.log.key: one for one in plan.sources if one.log.clock and not one.log.is_assignments}
     if census.first_assigned is None or len(timed) + bool(plan.assignments.clock) < 2:
         return []
-    since, followed = (
-        census.first_assigned,
-        plan.period.follow and (census.last_assigned or 0) + plan.period.follow,
-    )
+    since = census.first_assigned
+    followed = plan.period.follow and (census.last_assigned or 0) + plan.period.follow
     needed = min(filter(None, (prepared.latest, plan.period.stop, followed)), default=since)
     for key, source in timed.items():
         last = prepared.last_times[key] or since

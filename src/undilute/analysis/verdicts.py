@@ -83,13 +83,12 @@ def decide(
 ) -> list[Verdict]:
     """`blocked` pairs a metric with a variant that chose its units; `leaking`, with one to judge on `raw`."""
     primary = [row for row in rows if row.effect.headline and row.effect.metric == experiment.primary]
-    guarding = {
-        key: row
-        for row in rows
-        for key in [(row.effect.metric, row.effect.variant)]
-        if experiment.metrics[row.effect.metric].guardrail is not None
-        and (row.effect.method == "raw" if key in leaking else row.effect.headline)
-    }
+    guarding = {}
+    for row in rows:
+        key = row.effect.metric, row.effect.variant
+        judged = row.effect.method == "raw" if key in leaking else row.effect.headline
+        if judged and experiment.metrics[row.effect.metric].guardrail is not None:
+            guarding[key] = row
     p_values = [row.effect.p_adjusted for row in primary]
     if look.peeking:
         p_values = list(holm([_anytime_p(row, look) for row in primary]))

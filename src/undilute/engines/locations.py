@@ -18,8 +18,7 @@ _PART = re.compile(r"(part\D?)?\d[^.]*")  # as Hive and Athena name their files
 
 def find(name: str, folder: Path) -> list[str]:
     """The files that a name means: itself, a folder's data files, or a glob's matches."""
-    paths, is_folder = _matches(name, folder)
-    return [str(path) for path in paths if not is_folder or path.suffix.lower() in SUFFIXES]
+    return _data_files(*_matches(name, folder))
 
 
 def of_source(name: str, folder: Path) -> list[str]:
@@ -36,7 +35,11 @@ def of_source(name: str, folder: Path) -> list[str]:
             f"{bare[0]} has no suffix to tell its format. Give it one, or read the files in a `query`, like "
             "FROM read_parquet('folder/*')."
         )
-    return find(name, folder)
+    return _data_files(paths, is_folder)
+
+
+def _data_files(paths: list[Path], is_folder: bool) -> list[str]:
+    return [str(path) for path in paths if not is_folder or path.suffix.lower() in SUFFIXES]
 
 
 def _matches(name: str, folder: Path) -> tuple[list[Path], bool]:

@@ -73,9 +73,10 @@ def needs_of(tree: "exp.Expr", table: Table, ids: list[str]) -> Needs:
 
     needs = Needs(lenient=True)
     uses = [(name, "ids") for name in ids] + list(_uses(tree))
+    aliases = [one for one in tree.find_all(exp.Alias) if isinstance(one.this, exp.Column)]
     roles: dict[str, set[str]] = {}
     for name, role in uses:
-        for column in filter(None, map(table.lookup, _earlier_names(tree, name))):
+        for column in filter(None, map(table.lookup, _earlier_names(aliases, name))):
             roles.setdefault(column, set()).add(role)
     if tree.find(exp.Columns) or any(
         not isinstance(one.parent, exp.Count) for one in tree.find_all(exp.Star)
@@ -108,11 +109,8 @@ def _is_by_position(node: "exp.Expr") -> bool:
     )
 
 
-def _earlier_names(tree: "exp.Expr", name: str) -> set[str]:
+def _earlier_names(aliases: "list[exp.Alias]", name: str) -> set[str]:
     """A name, and those that aliases made it from."""
-    from sqlglot import exp
-
-    aliases = [one for one in tree.find_all(exp.Alias) if isinstance(one.this, exp.Column)]
     names = {name.casefold()}
     while more := {one.this.name.casefold() for one in aliases if one.alias.casefold() in names} - names:
         names |= more

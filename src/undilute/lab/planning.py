@@ -90,11 +90,8 @@ def _from_logs(history: replay.History, goal: Goal, answer: Answer) -> None:
         one for one in audits.audit(prepared) if one.code not in about_the_window
     ]
     answer.settings |= {"days": history.duration, "replayed_days": history.days}
-    answer.units = {
-        f"seen in the {history.duration} days from {history.start(history.duration)}": int(
-            prepared.units.sum()
-        )
-    }
+    seen = f"seen in the {history.duration} days from {history.start(history.duration)}"
+    answer.units = {seen: int(prepared.units.sum())}
     if prepared.units.sum() < _ROUGH_BELOW:
         message = (
             f"The plan rests on only {prepared.units.sum():,} units, so it is rough. Export more history."

@@ -23,6 +23,7 @@ from undilute.stats.moments import (
     Moments,
     divide,
     regress,
+    residual_slopes,
 )
 
 UNITS_PER_COVARIATE = 8
@@ -131,11 +132,11 @@ class Fit:
         """Whether adjusting takes an arm's denominator towards 0, as a crawler's history can."""
         if not self.theta[..., DENOMINATOR].any():
             return np.zeros(len(self.units), bool)
-        plain, everyone = self.moments.mean[..., DENOMINATOR], self.everyone.mean[:, None]
-        gap = (self.moments.mean - everyone)[..., COVARIATES]
-        adjusted = plain - (gap * self.theta[:, None, ..., DENOMINATOR]).sum(-1)
+        sizes = self.moments.mean[..., DENOMINATOR]
+        adjusted = np.stack([self._adjusted(DENOMINATOR, arm) for arm in range(sizes.shape[1])], 1)
         adjusted, plain, overall = (
-            (self.loadings[:, None] * one).sum(-1) for one in (adjusted, plain, everyone[..., DENOMINATOR])
+            (self.loadings[:, None] * one).sum(-1)
+            for one in (adjusted, sizes, self.everyone.mean[:, None, :, DENOMINATOR])
         )
         least = np.minimum(plain, overall)
         return np.asarray(((least > 0) & (adjusted < least / 2)).any(1))
@@ -153,12 +154,10 @@ class Fit:
         pair = self.moments[:, [0, arm]]
         cross, totals = pair.cross.sum(1), pair.total.sum(1)
         own, rank = regress(cross[..., COVARIATES, COVARIATES], self.usable, cross[..., COVARIATES, :2])
-        value = divide(totals[..., NUMERATOR], totals[..., DENOMINATOR])[..., None]
+        value = divide(totals[..., NUMERATOR], totals[..., DENOMINATOR])
 
         def residual_squares(theta: Array) -> Array:
-            slopes = np.zeros(totals.shape)
-            slopes[..., :1], slopes[..., 1:2] = 1.0, -value
-            slopes[..., COVARIATES] = value * theta[..., DENOMINATOR] - theta[..., NUMERATOR]
+            slopes = residual_slopes(theta, value)
             return np.asarray(np.einsum("bsi,bsij,bsj->bs", slopes, cross, slopes))
 
         by_chance = divide(4 * rank, np.maximum(self.evidence[:, [0, arm]].sum(1) - 2 - rank, 0), np.inf)
@@ -168,16 +167,19 @@ class Fit:
         fit.theta = np.where(spoilt[..., None, None], own, self.theta)
         return fit
 
+    def _adjusted(self, column: int, arm: int) -> Array:
+        """ȳ − θ'(x̄ − x̄ over all arms) in each stratum."""
+        gap = self.moments.mean[:, arm, :, COVARIATES] - self.everyone.mean[..., COVARIATES]
+        return np.asarray(self.moments.mean[:, arm, :, column] - (self.theta[..., column] * gap).sum(-1))
+
     def mean(self, column: int, arm: int, loadings: Array | None = None) -> Quantity:
-        """Σ w·[ȳ − θ'(x̄ − x̄ over all arms)] over strata. Only the compared columns are adjusted."""
+        """The strata's means, averaged by their weights. Only the compared columns are adjusted."""
         loadings = self.loadings if loadings is None else loadings
         slope = np.zeros(self.moments.mean.shape)
         slope[:, arm, :, column] = 1.0
         values = self.moments.mean[:, arm, :, column]
         if column <= DENOMINATOR and self.theta.size:
-            theta = self.theta[..., column]
-            gap = self.moments.mean[:, arm, :, COVARIATES] - self.everyone.mean[..., COVARIATES]
-            values = values - (theta * gap).sum(-1)
+            theta, values = self.theta[..., column], self._adjusted(column, arm)
             pull = divide(self.moments.count, self.everyone.count[:, None])
             pull[:, arm] -= 1.0
             slope[..., COVARIATES] = pull[..., None] * theta[:, None]

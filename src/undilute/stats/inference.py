@@ -168,10 +168,12 @@ class Estimate(Welch):
     def _lifts_of(self, item: int, effects: Array, test: TailTest, bound: float) -> Array:
         """A larger effect leaves less of the pooled value to control, so the lift's base moves with it."""
         slope, error = (one[item] for one in self._base_error)
-        bases = self.comparison.base.value[item] + slope * (effects - self.effect[item])
         if self.fit.design.form == "plain":
             sign = np.sign(self.comparison.control.value[item])
-            bases = self.comparison.base.value[item] + sign * np.array([*map(test.control_shift, effects)])
+            shifts = sign * np.array([test.control_shift(end) for end in effects])
+        else:
+            shifts = slope * (effects - self.effect[item])
+        bases = self.comparison.base.value[item] + shifts
         if not (bases > 0).all():
             return np.full(2, np.nan)
         lift, ends = self.lift[item], effects / bases

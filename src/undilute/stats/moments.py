@@ -85,6 +85,14 @@ class Moments:
         )
 
 
+def residual_slopes(theta: Array, value: Array) -> Array:
+    """What multiplies each column in y − value × d, once both are adjusted by θ."""
+    slopes = np.zeros((*theta.shape[:-2], FIRST_COVARIATE + theta.shape[-2]))
+    slopes[..., NUMERATOR], slopes[..., DENOMINATOR] = 1.0, -value
+    slopes[..., COVARIATES] = value[..., None] * theta[..., DENOMINATOR] - theta[..., NUMERATOR]
+    return slopes
+
+
 def regress(cross: Array, usable: Array, targets: Array) -> tuple[Array, Array]:
     """Least-squares coefficients of `targets` on the usable columns, and how many were independent.
 

@@ -23,6 +23,7 @@ from undilute.stats.moments import (
     Moments,
     divide,
     regress,
+    residual_slopes,
 )
 from undilute.stats.rerandomise import ADDED, METRIC, MULTIPLIED, Sample, TailTest
 
@@ -78,8 +79,7 @@ def size_coefficients(fit: Fit, *, weighted: bool) -> Array:
         (fit.loadings[0] * means[:, NUMERATOR]).sum(), (fit.loadings[0] * means[:, DENOMINATOR]).sum()
     )
     slopes = np.zeros((len(means), 2, means.shape[1]))
-    slopes[:, 0, NUMERATOR], slopes[:, 0, DENOMINATOR] = 1.0, -value
-    slopes[:, 0, COVARIATES] = value * fit.theta[0, ..., DENOMINATOR] - fit.theta[0, ..., NUMERATOR]
+    slopes[:, 0] = residual_slopes(fit.theta[0], value)
     slopes[:, 1, TOUCHED_NUMERATOR] = VALUE_WEIGHT
     slopes[:, 1, TOUCHED_DENOMINATOR] = VALUE_WEIGHT * fit.design.offsets[TOUCHED_NUMERATOR]
     coefficients = np.concatenate([slopes, -slopes @ means[..., None]], -1)
