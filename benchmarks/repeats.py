@@ -18,7 +18,7 @@ from undilute.sql.tallies import Part
 from undilute.stats.estimator import Design, Fit
 from undilute.stats.inference import Estimate, Tails
 from undilute.stats.moments import Moments, divide
-from undilute.stats.residuals import Extremes, size_coefficients, units_needed
+from undilute.stats.residuals import Extremes, size_coefficients, treated_shares, units_needed
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ def estimate(control, treated, samples, shares, arm=1):
         None if control.untriggered is None else _moments([one.untriggered for one in sides], *where)
     )
     fit = Fit(_moments([one.columns for one in sides], *where), control.design, untriggered)
-    most = units_needed(shares[arm] / (shares[0] + shares[arm]))
+    most = units_needed(treated_shares(np.array([shares]), arm))
 
     def extremes(run):
         chosen = [(a, u[np.argsort(-sides[a].size[u])[:most]]) for a in (0, arm) for u in [samples[run][a]]]
@@ -102,7 +102,7 @@ def estimate(control, treated, samples, shares, arm=1):
         )
 
     reach = np.abs(np.vstack([control.columns[:, :2], treated.columns[:, :2]])).max(0)
-    return Estimate(fit, arm, Tails(np.array(reach), np.array(shares), extremes))
+    return Estimate(fit, arm, Tails(np.array(reach), np.array([shares]), extremes))
 
 
 def truth(control, treated, fit):
@@ -112,7 +112,7 @@ def truth(control, treated, fit):
         for one in (control, treated)
     ]
     weights = np.ones(fit.slots.shape)
-    if fit.weights is not fit.shares:
+    if not fit.own_shares:
         counts = np.bincount(control.strata, minlength=control.slots)
         merged = (fit.slots[:, :, None] == fit.slots[:, None, :]) @ counts
         weights = divide(np.take_along_axis(fit.loadings, fit.slots, 1), merged)

@@ -18,9 +18,11 @@ from undilute.result import Result
 from undilute.spec import values
 from undilute.spec.load import Spec, load, located, to_toml
 from undilute.spec.models import Experiment, Source, Window, validated
+from undilute.sql.assigned import Period
 from undilute.sql.dialect import dialect_named
 
 Tables = Mapping[str, Any] | None
+Moment = date | datetime | str | None
 
 
 @contextmanager
@@ -31,7 +33,6 @@ def _session(experiment: Experiment, tables: Tables, engine: Any, **resources: A
 
 
 def _result(answer: Answer, engine: Engine, experiment: Experiment | None = None) -> Result:
-    answer.findings += engine.findings
     answer.sql = explaining.what_ran(engine)
     answer.inputs = [os.path.abspath(path) for path in engine.files]  # noqa: PTH100
     if experiment:
@@ -54,7 +55,7 @@ def analyze(
     spec: Spec,
     tables: Tables = None,
     engine: Any = None,
-    as_of: date | datetime | str | None = None,
+    as_of: Moment = None,
     *,
     daily: bool = False,
     memory: str | None = None,
@@ -74,10 +75,7 @@ def analyze(
     experiment = load(spec)
     if daily:
         experiment = experiment.changed(analysis=experiment.analysis.model_copy(update={"daily": True}))
-    try:
-        look = None if as_of is None else values.moment(as_of)
-    except ValueError as error:
-        raise UndiluteError(f"as_of: {error}") from None
+    look = _as_of(as_of)
     with _session(experiment, tables, engine, memory=memory, threads=threads) as opened:
         answer = analyse(opened, experiment, look)
         answer.settings["as_of"] = look and look.isoformat()
@@ -166,6 +164,10 @@ def compare(
     time: str | None = None,
     better: Literal["higher", "lower"] = "higher",
     alpha: float = 0.05,
+    end: Moment = None,
+    as_of: Moment = None,
+    through: Moment = None,
+    resolution: str | None = None,
     timezone: str = "UTC",
     tables: Tables = None,
     engine: Any = None,
@@ -182,6 +184,10 @@ def compare(
         control: The ranker that the others are compared with.
         prediction: A log column that predicts the outcome, made before the draw.
         unit, item, time: What the outcomes call these columns. A time like `ordered_at` is found unnamed.
+        end: The planned end, exclusive. There is no winner until the outcomes are complete up to it.
+        as_of: Look at the data as it stood at the end of this day.
+        through: The day up to which the outcomes are complete, where they cannot tell.
+        resolution: The step that the outcomes' times were rounded down to, like "1d".
         reading: `encoding`, `decimal` or `date_format`, for files that cannot tell.
     """
     from undilute.analysis import comparison
@@ -190,11 +196,12 @@ def compare(
     _require(better in ("higher", "lower"), 'better: it is "higher" or "lower".')
     given = {"log": log, "outcomes": outcomes}
     frames = {name: table for name, table in given.items() if not isinstance(table, str | os.PathLike)}
-    sources = [
-        validated(Source, {"table": name if name in frames else str(table)} | reading)
-        for name, table in given.items()
-    ]
-    zone = validated(Window, {"timezone": timezone}).timezone
+    keys = {
+        name: {"table": name if name in frames else str(table)} | reading for name, table in given.items()
+    }
+    timing = {"through": through, "resolution": resolution, "time": time or "time"}
+    sources = validated(Source, keys["log"]), validated(Source, keys["outcomes"] | timing)
+    window, look = validated(Window, {"timezone": timezone, "end": end}), _as_of(as_of)
     question = comparison.Question(
         outcome,
         None if control is None else values.label(control),
@@ -202,10 +209,22 @@ def compare(
         better,
         alpha,
         {"unit": unit, "item": item} | ({"time": time} if time else {}),
+        Period.of(window, look),
     )
-    opened = connect(engine, {**(tables or {}), **frames}, Path(), zone, memory=memory, threads=threads)
+    opened = connect(
+        engine, {**(tables or {}), **frames}, Path(), window.timezone, memory=memory, threads=threads
+    )
     with progress.shown(), opened:
-        return _result(comparison.compare(opened, sources[0], sources[1], question), opened)
+        answer = comparison.compare(opened, *sources, question)
+        answer.settings["as_of"] = look and look.isoformat()
+        return _result(answer, opened)
+
+
+def _as_of(value: Moment) -> date | datetime | None:
+    try:
+        return None if value is None else values.moment(value)
+    except ValueError as error:
+        raise UndiluteError(f"as_of: {error}") from None
 
 
 def _require(condition: bool, message: str) -> None:

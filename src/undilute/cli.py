@@ -47,6 +47,7 @@ def _options(*options: Callable[[Command], Command]) -> Callable[[Command], Comm
 
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON, and nothing else.")
+as_of = click.option("--as-of", metavar="DATE", help="Look at the data as it stood at the end of this day.")
 engine_options = _options(
     click.option("--engine", metavar="URL", help="postgresql://…, or a Spark master or Connect URL."),
     click.option("--memory", metavar="SIZE", help="Embedded DuckDB's memory limit, like 4GB."),
@@ -122,7 +123,7 @@ def demo(folder: Path, **options: Any) -> None:
 
 @main.command()
 @click.argument("file", metavar="SPEC|DATA")
-@click.option("--as-of", metavar="DATE", help="Look at the data as it stood at the end of this day.")
+@as_of
 @click.option("--daily", is_flag=True, help="Replay the experiment day by day. --html and --plot imply it.")
 @click.option("--variant", metavar="COL", help="Without a spec: the column of variants.")
 @click.option(
@@ -244,6 +245,10 @@ def plan(spec: str, **options: Any) -> None:
     "--better", type=click.Choice(["higher", "lower"]), default="higher", help="The outcome's good direction."
 )
 @click.option("--alpha", default=0.05, show_default=True, help="The chance of a false alarm.")
+@click.option("--end", metavar="DATE", help="The planned end, exclusive. No winner is named before it.")
+@as_of
+@click.option("--through", metavar="DATE", help="The day up to which the outcomes are complete.")
+@click.option("--resolution", metavar="STEP", help="What the outcomes' times were rounded down to, like 1d.")
 @click.option("--timezone", default="UTC", show_default=True, help="Of times that have none.")
 @reading_options
 @output_options

@@ -3,6 +3,7 @@
 from undilute.errors import UndiluteError
 
 VARIANTS = 100
+PHASES = 50
 METRICS = 500
 SOURCES = 100
 SEGMENTS = 50

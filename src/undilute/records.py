@@ -46,7 +46,7 @@ class Check(Numbers):
 
     code: str
     metric: str | None
-    variant: str
+    variant: str | None  # None for a test of all the arms at once
     compares: str
     passed: bool
 
@@ -103,6 +103,13 @@ class Coverage:
     units: float
     sessions: float | None
     scope_used: dict[str, str | None]  # by metric, after the checks
+
+
+@dataclass
+class Progress:
+    through: str | None  # the last day for which the sources that decide are complete
+    end: str | None  # the last planned day
+    days_left: int | None
 
 
 @dataclass
@@ -182,6 +189,7 @@ class Answer:
     findings: list[Finding] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
     coverage: Coverage | None = None
+    progress: Progress | None = None
     strata: list[Stratum] = field(default_factory=list)
     frozen: list[Frozen] = field(default_factory=list)
     daily: list[Period] = field(default_factory=list)

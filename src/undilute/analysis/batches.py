@@ -35,8 +35,9 @@ class Batch:
     def estimate(self, arm: int) -> Estimate:
         tails = Tails(
             np.repeat([member.reach for member in self.members], self._views, 0),
-            self.members[0].source.prepared.units,
+            self.members[0].source.prepared.by_phase,
             lambda item: self.members[item // self._views].extremes(item % self._views),
+            lambda item: self.members[item // self._views].never_negative,
         )
         return Estimate(self.fit, arm, tails)
 

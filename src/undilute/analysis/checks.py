@@ -1,6 +1,5 @@
 """Comparisons that should show no difference between the arms."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import compress
 from typing import Any
@@ -11,9 +10,7 @@ from undilute.analysis.numbers import numbers
 from undilute.analysis.summary import Method, Summary
 from undilute.records import CHECK_ALPHA, Check, Finding
 from undilute.sql import recipes
-from undilute.sql.outcome import ONE
 from undilute.sql.recipes import Recipe
-from undilute.sql.tallies import HISTORY
 from undilute.stats.distributions import normal_bound
 from undilute.stats.sequential import Bound
 
@@ -52,7 +49,7 @@ def suspects(summaries: list[Summary]) -> set[Summary]:
     found: set[Summary] = set()
     for batch in batched(summary for summary in summaries if summary.finite):
         for arm in range(1, batch.fit.moments.count.shape[1]):
-            gap = batch.fit.compare(arm).effect
+            gap = batch.fit.for_arm(arm).compare(arm).effect
             unequal = gap.value**2 > normal_bound(CHECK_ALPHA) ** 2 * batch.fit.covariance(gap, gap)
             found.update(compress(batch.members, unequal))
     return found
@@ -76,34 +73,12 @@ def spelled_p(p: float) -> str:
 
 
 COUNTED_MOVED = (
-    "Treatment changes who is averaged, so this metric cannot decide a verdict. Use a `sum`, "
-    "an `any` or a `ratio`."
-)
-HISTORY_DIFFERS = (
-    "Check the randomisation, whether an earlier test used the same split, and that the value was settled "
-    "before assignment. `adjusted` corrects for chance differences only."
+    "Treatment changes who is averaged, so this metric cannot decide a verdict. Use a `sum` or "
+    "an `any`, which count every unit."
 )
 
 
-def routine(setup: Setup, adjusted: Recipe) -> Iterator[Question]:
-    """The checks that every metric gets."""
-    if setup.outcome.kind == "mean":
-        counted = recipes.counted(adjusted)
-        yield Question(
-            "denominator_moved", setup.name, "the share of units with a value", counted, COUNTED_MOVED
-        )
-    if setup.outcome.has_history:
-        before = recipes.plain(setup.outcome, parts=HISTORY)
-        yield Question(
-            "history_imbalance", setup.name, "this metric before assignment", before, HISTORY_DIFFERS
-        )
-    for name, columns in setup.covariates.items():
-        for column in columns:
-            pair = column, column.presence or ONE
-            compares = f"the covariate {name!r}"
-            if column.yes_no:
-                compares = (
-                    f"the share of units with {'one value' if column.support else 'any value'} of {name!r}"
-                )
-            recipe = Recipe(pair, counted=pair[1])
-            yield Question("history_imbalance", setup.name, compares, recipe, HISTORY_DIFFERS, len(columns))
+def counted(setup: Setup, adjusted: Recipe) -> Question:
+    """A mean leaves out units without a value, and treatment can change who those are."""
+    compares = "the share of units with a value"
+    return Question("denominator_moved", setup.name, compares, recipes.counted(adjusted), COUNTED_MOVED)

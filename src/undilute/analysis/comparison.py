@@ -17,6 +17,7 @@ from undilute.engines.base import Engine
 from undilute.records import Answer, Effect, Ranker
 from undilute.spec.models import Source
 from undilute.sql import interleaved
+from undilute.sql.assigned import Period
 from undilute.sql.interleaved import SCORES
 from undilute.sql.outcome import Column
 from undilute.sql.recipes import Recipe
@@ -46,18 +47,27 @@ class Question:
     better: str
     alpha: float
     names: dict[str, str]  # what the outcomes call `unit`, `item` and perhaps `time`
+    period: Period
 
 
 def compare(engine: Engine, log: Source, outcomes: Source, question: Question) -> Answer:
     scored = score(
-        engine, log, outcomes, question.outcome, question.control, question.prediction, question.names
+        engine,
+        log,
+        outcomes,
+        question.outcome,
+        question.control,
+        question.prediction,
+        question.names,
+        question.period,
     )
     arms = range(1, len(scored.rankers))
     asked = {(method, arm): recipe(engine, scored, method, arm) for arm in arms for method in ESTIMANDS}
     own = [_own_recipes(arm, drafted=scored.plan.drafted) for arm in range(len(scored.rankers))]
     wanted = [one for one in asked.values() if isinstance(one, Recipe)]
-    fits = _fits(engine, wanted + [one for recipes in own for one in recipes])
     headline = "preference" if scored.plan.drafted else "doubly_robust" if question.prediction else "ips"
+    per_unit = {} if scored.plan.drafted else {arm: _per_unit(engine, headline, arm) for arm in arms}
+    fits = _fits(engine, [*wanted, *per_unit.values(), *(one for recipes in own for one in recipes)])
     answer = Answer(kind="comparison", control=scored.rankers[0], findings=scored.findings)
     shapes = {arm: _shape(engine, scored, f"ips{arm}", f"told{arm} > 0", arm) for arm in arms}
     for (method, arm), found in asked.items():
@@ -76,19 +86,49 @@ def compare(engine: Engine, log: Source, outcomes: Source, question: Question) -
         answer.units[name] = int(fits[recipes[0]].evidence.sum())
     answer.settings = {"alpha": question.alpha, "primary": question.outcome, "designs": scored.designs}
     answer.settings["lower_is_better"] = [question.outcome] * (question.better == "lower")
-    _conclude(answer, question, scored)
+    answer.settings["before_end"], answer.progress = scored.ending.waiting is not None, scored.ending.progress
+    sizes = {
+        scored.rankers[arm]: _caused(_numbers(fits[one], question.alpha, shapes[arm]))
+        for arm, one in per_unit.items()
+    }
+    _conclude(answer, question, scored, sizes)
     return answer
 
 
-def _conclude(answer: Answer, question: Question, scored: Scored) -> None:
+def _per_unit(engine: Engine, method: str, arm: int) -> Recipe:
+    column = f"whole_{{}}{arm}"
+    score = _robust(engine, column) if method == "doubly_robust" else column.format("ips")
+    return _mean(score, f"told{arm} > 0")
+
+
+def _caused(found: dict[str, Any]) -> str:
+    """A lift over what control's list causes would pass for a lift in all of the outcome."""
+    between = ", between {:+.3g} and {:+.3g}".format(*found["ci"]) if found.get("ci") else ""
+    return f"{found['effect'] or 0:+.3g} caused per unit{between}"
+
+
+def _preferred(effect: Effect) -> str:
+    between = ", between {:+.1%} and {:+.1%}".format(*effect.ci) if effect.ci else ""
+    return f"preferred by a net {effect.effect or 0:+.1%} of units{between}"
+
+
+def _conclude(answer: Answer, question: Question, scored: Scored, sizes: dict[str, str]) -> None:
     plain = {effect.variant: effect.se for effect in answer.effects if effect.method == "ips"}
     for effect in answer.effects:
         if effect.estimand == _CAUSAL and effect.se and (se := plain[effect.variant]):
             effect.variance_reduction = 1 - (effect.se / se) ** 2
     verdicts.correct(answer.effects, question.outcome)
     sign = 1 if question.better == "higher" else -1
+    look = Look(question.alpha, waiting=scored.ending.waiting, has_end=question.period.end is not None)
     answer.verdicts = verdicts.invalidated(scored.rankers[1:], answer.findings) or [
-        verdicts.verdict(effect, sign, effect.p_adjusted, Look(question.alpha), {})
+        verdicts.verdict(
+            effect,
+            sign,
+            None if look.peeking else effect.p_adjusted,
+            look,
+            {},
+            size=sizes.get(effect.variant) or _preferred(effect),
+        )
         for effect in answer.effects
         if effect.headline
     ]

@@ -27,12 +27,14 @@ BY_HALF = Grouping("each half", HALVES)
 def plan_days(prepared: Prepared) -> DayPlan | None:
     """None if the logs do not say when things happened."""
     period, since = prepared.plan.period, prepared.census.first_assigned
-    if since is None or prepared.latest is None:
+    if since is None or prepared.ending.last_active is None:
         return None
-    last = prepared.latest if period.stop is None else min(prepared.latest, period.stop - 1)
+    last = min(prepared.ending.last_active, period.stop or prepared.ending.last_active) - 1
     if period.follow:
         last = max(last, (prepared.census.last_assigned or 0) + period.follow - 1 - period.clock_change)
-    first_day = values.local(since if period.start is None else max(since, period.start), period.zone).date()
+    first_day = values.local(
+        since + period.lead if period.start is None else max(since, period.start), period.zone
+    ).date()
     days = max((values.local(last, period.zone).date() - first_day).days + 1, 1)
     limits.at_most(limits.DAYS, days, "days for a daily series", "Set window.start and window.end.")
     return DayPlan(prepared.plan, first_day, days)
@@ -108,10 +110,10 @@ def _halves(summariser: Summariser, setup: Setup, use: TriggerUse, plan: DayPlan
         if p is not None and p < CHECK_ALPHA and was_real and shrank:
             message = (
                 f"The lift of {early.variant} went from {early.lift:+.2%} in the first half to "
-                f"{late.lift:+.2%} in the second ({spelled_p(p)}). It may be novelty; run longer before "
-                "counting on it."
+                f"{late.lift:+.2%} in the second ({spelled_p(p)}). The verdict is for the whole window; if "
+                "this is novelty, the lasting effect is smaller."
             )
-            answer.findings.append(Finding("effect_fades", "warning", setup.name, message))
+            answer.findings.append(Finding("effect_fades", "info", setup.name, message))
 
 
 def _change(

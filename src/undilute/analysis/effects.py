@@ -27,6 +27,14 @@ class Row:
     arm: int
     summary: Summary | None
 
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.effect.metric, self.effect.variant
+
+    @property
+    def rests_on_trigger(self) -> bool:
+        return self.summary is not None and self.summary.method.recipe.structural > 0
+
     @cached_property
     def estimate(self) -> Estimate | None:
         return self.summary.estimate(self.arm) if self.summary else None

@@ -39,8 +39,11 @@ def _statements(engine: Engine, experiment: Experiment) -> str:
     use = TriggerUse(prepared.plan.triggering, prepared.plan.scope)
     methods = [method for setup in set_up(prepared) for method in methods_of(setup, use, experiment.analysis)]
     stages, statements = {stage.name: stage.sql for stage in engine.log}, []
-    for keys in dict.fromkeys(cell_keys(method, EVERYONE) for method in methods):
-        layout, _, _ = lay_out([method for method in methods if cell_keys(method, EVERYONE) == keys], {})
+    for keys in dict.fromkeys(cell_keys(method, EVERYONE, prepared.plan.phases.count) for method in methods):
+        layout, _, _ = lay_out(
+            [method for method in methods if cell_keys(method, EVERYONE, prepared.plan.phases.count) == keys],
+            {},
+        )
         statements += [
             with_stages(stages, sql) for sql in layout.queries(EVERYONE.table, keys, engine.dialect)
         ]

@@ -1,27 +1,35 @@
 """Read an interleaving log and its outcomes, and score each unit."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from undilute import limits, progress
-from undilute.analysis import clocks, log_checks, variants
-from undilute.analysis.binding import any_row, identifier, open_table, with_roles
+from undilute.analysis import log_checks, variants
+from undilute.analysis.binding import open_table, with_roles
+from undilute.checks import ending
+from undilute.checks.ending import Ending, Logged
 from undilute.engines.base import Engine
 from undilute.errors import UndiluteError, listing
 from undilute.interleaving.serving import LOG_FORMAT
 from undilute.records import Finding
+from undilute.sources import activity, clocks, ids
+from undilute.sources.activity import Activity
+from undilute.sources.ids import IdColumn
 from undilute.spec.load import located
 from undilute.spec.models import Assignments, Source
-from undilute.spec.values import label_key
+from undilute.spec.values import SECOND, label_key
 from undilute.sql import assigned
 from undilute.sql.assigned import Period
 from undilute.sql.interleaved import LOGGED, OUTCOMES, REQUESTS, InterleavedPlan
 from undilute.sql.logs import Log, cleaned
-from undilute.sql.table import NUMERIC, Stage, Table, flag, select
+from undilute.sql.table import NUMERIC, Role, Stage, Table, flag, select
 
 _REQUIRED = "unit", "item", "ranker", "shown", "propensity"
-_LOG_COLUMNS = dict.fromkeys(("unit", "item", "ranker", "request", "method", "team"), "labels")
-_LOG_COLUMNS |= dict.fromkeys(("shown", "propensity", "format", "rank"), "numbers") | {"time": "times"}
+_LOG_COLUMNS: dict[str, Role] = {
+    **dict.fromkeys(("unit", "item", "ranker", "request", "method", "team"), "label"),
+    **dict.fromkeys(("shown", "propensity", "format", "rank"), "number"),
+    "time": "time",
+}
 # Only names for when the outcome itself happened: refunded_at or release_date would drop true outcomes.
 _TIME_NAME = re.compile(
     r"((event|order|purchase|click|transaction|created|occurred|happened|bought)(e?d)?[ _]?)?"
@@ -37,6 +45,7 @@ class Scored:
     designs: list[str]
     amounts: bool  # the outcomes are not all yes or no
     findings: list[Finding]
+    ending: Ending
 
 
 def score(
@@ -47,35 +56,41 @@ def score(
     control: str | None,
     prediction: str | None,
     names: dict[str, str] | None = None,
+    period: Period = Period("UTC"),  # noqa: B008
 ) -> Scored:
     """`names` says what the outcomes call `unit`, `item` and perhaps `time`."""
     names = names or {"unit": "unit", "item": "item"}
     progress.step("Reading the log")
     with located("log"):
-        predicted = {prediction: "numbers"} if prediction else {}
+        predicted: dict[str, Role] = {prediction: "number"} if prediction else {}
         logged = open_table(engine, log, _LOG_COLUMNS | predicted, [*_REQUIRED, *predicted])
+        findings = []
+        if placeholders := ids.placeholders(engine, IdColumn(logged, logged.find("unit")), sentinels=False):
+            logged = ids.without(logged, placeholders)
+            findings.append(placeholders.finding("the log", "are left out"))
     with located("outcomes"):
         found = engine.open(outcomes, [*names.values(), outcome])
-        if logged.lookup("time") and "time" not in names:
+        if (logged.lookup("time") or period.stop is not None) and "time" not in names:
             names = names | _time_of(found, [*names.values(), outcome])
         gained = _read_outcomes(engine, found, outcomes, outcome, names)
-        _define_outcomes(engine, gained, logged, outcome)
+        active = _define_outcomes(engine, gained, logged, outcomes, outcome, period)
     with located("log"):
         designs = _designs(engine, logged)
-        rankers = _define_log(engine, logged, gained, control, prediction)
+        rankers = _define_log(engine, logged, gained, control, prediction, period)
         timed = bool(logged.lookup("time") and gained.lookup("time"))
         plan = InterleavedPlan(len(rankers.labels), timed, designs == ["team_draft"], prediction is not None)
         if plan.drafted:
             logged.find("team")
         progress.step("Scoring each unit")
         _define_scores(engine, plan)
-    findings = log_checks.request_findings(engine, plan)
+    findings += log_checks.request_findings(engine, plan)
     findings += log_checks.outcome_findings(engine, plan, names.get("time"))
     if logged.lookup("time") and not timed:
         message = "The outcomes have no time, so those from before the test count too. Name it with --time."
-        findings.append(Finding("untimed_events", "warning" if plan.drafted else "info", None, message))
-    amounts = any_row(engine, gained, "__value NOT IN (0, 1)")
-    return Scored(plan, rankers.labels, designs, amounts, rankers.findings + findings)
+        findings.append(Finding("untimed_events", "info", None, message))
+    amounts = engine.any_row(gained, "__value NOT IN (0, 1)")
+    end = ending.find([Logged("The table of outcomes", active, outcomes.through, decides=True)], period)
+    return Scored(plan, rankers.labels, designs, amounts, rankers.findings + findings, end)
 
 
 def _time_of(table: Table, taken: list[str]) -> dict[str, str]:
@@ -97,8 +112,8 @@ def _read_outcomes(
             table.find(name)
         except UndiluteError as error:
             raise UndiluteError(f"{error} Name it with `{role}` (--{role}).") from None
-    roles = {name: "times" if role == "time" else "labels" for role, name in names.items()}
-    table = with_roles(engine, table, source, roles | {outcome: "numbers"}, [outcome])
+    roles: dict[str, Role] = {name: "time" if key == "time" else "label" for key, name in names.items()}
+    table = with_roles(engine, table, source, {**roles, outcome: "number"}, [outcome])
     columns = {role: table.find(name) for role, name in names.items()}
     listed = {engine.dialect.quote(name): engine.dialect.quote(column) for name, column in columns.items()}
     kinds = {name: table.columns[column] for name, column in columns.items()}
@@ -106,10 +121,9 @@ def _read_outcomes(
     return Table(f"({select(listed, f'{table.sql} AS source')})", table.name, kinds)
 
 
-def _id(engine: Engine, table: Table, other: Table, name: str) -> str:
-    column = table.find(name)
-    return identifier(
-        engine, table, column, {one.columns[found] for one in (table, other) if (found := one.lookup(name))}
+def _id(engine: Engine, table: Table, both: list[Table], name: str) -> str:
+    return ids.identifier(
+        engine, IdColumn(table, table.find(name)), [IdColumn(one, one.find(name)) for one in both]
     )
 
 
@@ -120,21 +134,33 @@ def _number(engine: Engine, table: Table, name: str) -> str:
     return engine.dialect.as_double(cleaned(table, column, engine.dialect), table.columns[column])
 
 
-def _define_outcomes(engine: Engine, table: Table, log: Table, outcome: str) -> None:
-    columns = {"__buyer": _id(engine, table, log, "unit"), "__bought": _id(engine, table, log, "item")}
-    columns["__value"] = "__value"
+def _define_outcomes(
+    engine: Engine, table: Table, log: Table, source: Source, outcome: str, period: Period
+) -> Activity | None:
+    columns = {
+        "__buyer": _id(engine, table, [log, table], "unit"),
+        "__bought": _id(engine, table, [log, table], "item"),
+    }
+    columns["__value"], active, in_time = "__value", None, ""
     if time := table.lookup("time"):
-        clock = clocks.with_resolution(engine, table, clocks.read(engine, table, time, engine.setup.zone))
-        columns["__at"] = clock.last(engine.dialect)
-    if any_row(engine, table, f"NOT ({engine.dialect.finite('__value')})"):
+        clock = clocks.with_tick(
+            engine, table, clocks.read(engine, table, time, period.zone, source.resolution)
+        )
+        active = activity.read(engine, table, clock, SECOND)
+        if not (clock.daily or clock.declared):
+            clock = replace(
+                clock, doubted=tuple(one for one in active.doubted_steps(clock.tick) if one > SECOND)
+            )
+        columns |= {"__at": clock.last(engine.dialect), "__latest": clock.latest(engine.dialect)}
+        in_time = "" if period.stop is None else f"WHERE COALESCE({columns['__at']} < {period.stop}, TRUE)"
+    if engine.any_row(table, f"NOT ({engine.dialect.finite('__value')})"):
         raise UndiluteError(f"{outcome!r} holds an infinite value. Fix or remove it.")
-    engine.define(Stage(OUTCOMES, select(columns, f"{table.sql} AS source")))
+    engine.define(Stage(OUTCOMES, select(columns, f"{table.sql} AS source", in_time)))
+    return active
 
 
 def _designs(engine: Engine, table: Table) -> list[str]:
-    if table.lookup("format") and any_row(
-        engine, table, f"{_number(engine, table, 'format')} > {LOG_FORMAT}"
-    ):
+    if table.lookup("format") and engine.any_row(table, f"{_number(engine, table, 'format')} > {LOG_FORMAT}"):
         raise UndiluteError("it is in a format from a later undilute. Upgrade to read it.")
     if not (column := table.lookup("method")):
         return []
@@ -151,13 +177,13 @@ def _designs(engine: Engine, table: Table) -> list[str]:
 
 
 def _define_log(
-    engine: Engine, table: Table, outcomes: Table, control: str | None, prediction: str | None
+    engine: Engine, table: Table, outcomes: Table, control: str | None, prediction: str | None, period: Period
 ) -> variants.Variants:
     dialect = engine.dialect
     time, team = table.lookup("time"), table.lookup("team")
     columns = {
-        "__unit": _id(engine, table, outcomes, "unit"),
-        "__item": _id(engine, table, outcomes, "item"),
+        "__unit": _id(engine, table, [table, outcomes], "unit"),
+        "__item": _id(engine, table, [table, outcomes], "item"),
         "__variant": cleaned(table, table.find("ranker"), dialect),
         "__request": _request(engine, table),
         "__shown": flag(f"{_number(engine, table, 'shown')} <> 0"),
@@ -172,11 +198,12 @@ def _define_log(
     if team:
         columns["__picker"] = dialect.as_text(cleaned(table, team, dialect), table.columns[team])
     log = Log("log", "_log", table, unit=columns["__unit"])
-    engine.define(Stage(log.rows, select(columns, f"{table.sql} AS source")))
+    in_time = "" if period.stop is None else f"WHERE COALESCE({columns['__start']} < {period.stop}, TRUE)"
+    engine.define(Stage(log.rows, select(columns, f"{table.sql} AS source", in_time)))
     log_checks.check_rows(engine, log.rows)
     spec = Assignments(table=table.name, variant="ranker", control=control)
     try:
-        rankers = variants.read(engine, log, Period("UTC", None, None, None, None, None), spec, compared=True)
+        rankers = variants.read(engine, log, Period(period.zone), spec, compared=True)
     except UndiluteError as error:
         raise UndiluteError(str(error).partition(": ")[2]) from None
     limits.at_most(limits.RANKERS, len(rankers.labels), "rankers")
@@ -206,7 +233,7 @@ def _request(engine: Engine, table: Table) -> str:
     if column is None:
         return "0"
     request = cleaned(table, column, engine.dialect)
-    if not any_row(engine, table, f"{request} IS NULL"):
+    if not engine.any_row(table, f"{request} IS NULL"):
         return request
     return f"COALESCE({engine.dialect.as_text(request, table.columns[column])}, '')"
 

@@ -119,12 +119,13 @@ def _shown_rates(engine: Engine) -> list[Finding]:
 
 def outcome_findings(engine: Engine, plan: InterleavedPlan, time: str | None) -> list[Finding]:
     sums = ", ".join(
-        f"SUM({name})" for name in ("items", "matched", "early", "redrawn", "harmed", "gained", "harmed_gain")
+        f"SUM({name})"
+        for name in ("items", "matched", "early", "rounded", "redrawn", "harmed", "gained", "harmed_gain")
     )
-    items, matched, early, redrawn, harmed, gained, harmed_gain = map(
+    items, matched, early, rounded, redrawn, harmed, gained, harmed_gain = map(
         float, engine.fetch(f"SELECT {sums} FROM {SCORES}")[0]
     )
-    if not matched:
+    if not (matched or rounded):
         raise UndiluteError(_no_match(engine, plan))
     [(missing,)] = engine.fetch(
         f"SELECT COUNT(*) FROM {OUTCOMES} WHERE __value IS NULL OR __buyer IS NULL OR __bought IS NULL"
@@ -139,6 +140,14 @@ def outcome_findings(engine: Engine, plan: InterleavedPlan, time: str | None) ->
             f"read as {engine.setup.zone}."
         )
         findings.append(Finding("early_outcomes", "info", None, message))
+    if rounded:
+        message = (
+            f"{rounded:,.0f} outcomes come before their item's listing as written, but may come after it if "
+            'their times were rounded down. Give their step as `resolution`, like "1d", or "1s" if they are exact.'
+        )
+        findings.append(
+            Finding("rounded_times", "invalid" if rounded > 0.01 * matched else "info", None, message)
+        )
     if redrawn:
         biased = not plan.drafted and (harmed > _MANY_REDRAWN * items or harmed_gain > _MANY_REDRAWN * gained)
         message = (

@@ -10,8 +10,9 @@ from undilute.sql.outcome import ONE, Outcome, Triggering
 from undilute.sql.recipes import Recipe, Scope
 
 PAPER_ROWS = ("triggered", "diluted", "model6", "model7")
+TRIGGER_ROWS = (*PAPER_ROWS, "outside")
 # These answer another question than `raw`, so their variances cannot be set against its.
-OTHER_QUESTIONS = ("triggered", "capped", "population", "typical")
+OTHER_QUESTIONS = ("triggered", "outside", "capped", "population", "typical")
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class TriggerUse:
     scope: Scope | None = None  # the headline's
     treatment_only: bool = False
     refused: dict[str, str] = field(default_factory=dict)  # the reason, by row
+    outside_weight: float | None = None  # the complement's, where the arms can be compared on it
 
 
 def headline_of(setup: Setup) -> str:
@@ -35,7 +37,8 @@ def headline_of(setup: Setup) -> str:
 def row_names(setup: Setup, trigger: TriggerUse, asked: list[str]) -> list[str]:
     applies = {
         "cuped": bool(setup.own_history),
-        **dict.fromkeys(PAPER_ROWS, trigger.columns is not None and setup.spec.trigger),
+        **dict.fromkeys(PAPER_ROWS, trigger.columns is not None and setup.spec.uses_trigger),
+        "outside": trigger.outside_weight is not None,
         "capped": setup.capping is not None,
         "population": bool(setup.stratified and setup.stratified.weights),
         "typical": setup.stratified is not None,
@@ -43,7 +46,7 @@ def row_names(setup: Setup, trigger: TriggerUse, asked: list[str]) -> list[str]:
     wanted = {"raw", "adjusted", headline_of(setup), *asked}
     wanted |= {
         name
-        for name in (applies if "all" in asked else ("triggered", "capped", "population"))
+        for name in (applies if "all" in asked else ("triggered", "outside", "capped", "population"))
         if applies[name]
     }
     return [name for name in METHODS if name in wanted or (name == "cuped" and setup.outcome.has_history)]
@@ -59,8 +62,8 @@ def method(
     name: str, setup: Setup, trigger: TriggerUse, theta: str, outcome: Outcome | None = None
 ) -> Method:
     """`outcome` stands in for the metric's own, as when a lift has been injected."""
-    outcome, trigger = outcome or setup.outcome, trigger if setup.spec.trigger else TriggerUse()
-    build = _papers_row if name in PAPER_ROWS else _overall_row
+    outcome, trigger = outcome or setup.outcome, trigger if setup.spec.uses_trigger else TriggerUse()
+    build = _papers_row if name in TRIGGER_ROWS else _overall_row
     found = trigger.refused.get(name) or build(name, setup, trigger, outcome)
     if isinstance(found, str):
         return Method(name, _estimand(name, setup), Recipe((ONE, ONE)), unavailable=found)
@@ -72,6 +75,7 @@ def _estimand(name: str, setup: Setup) -> str:
     who = "all assigned units" + (" that have a value" if setup.spec.kind == "mean" else "")
     return {
         "triggered": f"{what} over the triggered part of triggered units; not an overall effect",
+        "outside": f"what the complement adds to the {what} over {who}; the headline assumes no effect there",
         "capped": f"{what} of capped values over {who}",
         "population": f"{what}{' of capped values' * bool(setup.capping)} over the platform's mix of strata",
         "typical": f"{what} for typical units, with strata weighted for precision",
@@ -110,6 +114,13 @@ def _overall_row(name: str, setup: Setup, trigger: TriggerUse, outcome: Outcome)
 
 
 def _papers_row(name: str, setup: Setup, trigger: TriggerUse, outcome: Outcome) -> Method | str:
+    if name == "outside":
+        if trigger.outside_weight is None:
+            return "This row needs a [trigger] that both arms log alike."
+        recipe = recipes.outside(
+            outcome, setup.known(outcome), trigger.scope or "user", trigger.outside_weight
+        )
+        return Method(name, _estimand(name, setup), recipe)
     if trigger.columns and trigger.treatment_only:
         estimand = (
             "effect on the units that met the trigger: the overall effect over treatment's trigger rate"
@@ -118,13 +129,13 @@ def _papers_row(name: str, setup: Setup, trigger: TriggerUse, outcome: Outcome) 
     if trigger.columns is None or trigger.scope is None:
         return "This row needs a [trigger]."
     if name in ("model6", "model7"):
-        recipe = (recipes.model6 if name == "model6" else recipes.model7)(
+        own: Recipe | None = (recipes.model6 if name == "model6" else recipes.model7)(
             outcome, trigger.columns, trigger.scope
         )
     else:
-        recipe = (recipes.triggered if name == "triggered" else recipes.diluted)(outcome, trigger.scope)
-    if recipe:
-        return Method(name, _estimand(name, setup), recipe)
+        own = (recipes.triggered if name == "triggered" else recipes.diluted)(outcome, trigger.scope)
+    if own:
+        return Method(name, _estimand(name, setup), own)
     if name == "model7":
         return "Model 7 is for per-unit means only. Use `model6` or `adjusted`."
     return "A ratio of totals has no exact dilution formula. Use `model6` or `adjusted`."

@@ -10,6 +10,11 @@ from undilute.stats.inference import Estimate
 from undilute.stats.moments import Array
 from undilute.stats.sequential import Bound
 
+_NOISY_SCALE = (
+    "Its weights come from the outcomes and set the effect's scale, so only the lift has an interval. "
+    "Frozen `typical_weights` give the effect one too."
+)
+
 
 def finite(value: Any) -> float | None:
     return float(value) + 0.0 if math.isfinite(value) else None
@@ -41,8 +46,21 @@ def numbers(estimate: Estimate, bound: Bound, units: Array | float) -> list[dict
             "lift_ci": interval(lifts[item]),
             "tail_aware": item in estimate.tail_tests,
         }
-        records.append(record | {"unavailable": _reason(record, estimate.enough[item])})
+        record["unavailable"] = _reason(record, estimate.enough[item])
+        lowest = record["lift_ci"][0] if record["lift_ci"] else record["lift"]
+        if lowest is not None and lowest < -1 and estimate.never_negative(item):
+            _lose_at_most_all(record)
+        if estimate.weighted_by_outcomes and record["ci"]:
+            record |= {"ci": None, "unavailable": record["unavailable"] or _NOISY_SCALE}
+        records.append(record)
     return records
+
+
+def _lose_at_most_all(record: dict[str, Any]) -> None:
+    if record["lift_ci"]:
+        record["lift_ci"] = -1.0, max(record["lift_ci"][1], -1.0)
+    if record["lift"] < -1 and record["variant_value"] < 0:
+        record |= {"lift": -1.0, "effect": -record["control_value"], "variant_value": 0.0}
 
 
 def _reason(record: dict[str, Any], enough: bool) -> str | None:

@@ -1,24 +1,26 @@
 """Build the unit table in the engine. Every verb starts here."""
 
-import math
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime
-from functools import cached_property
 
 import numpy as np
 
 from undilute import progress
-from undilute.analysis import clocks, variants
+from undilute.analysis import variants
 from undilute.analysis.binding import Bound, bind
 from undilute.analysis.variants import Variants
+from undilute.checks import ending, lead
+from undilute.checks.ending import Ending, Logged
 from undilute.engines.base import Engine
 from undilute.errors import UndiluteError
+from undilute.records import Finding
+from undilute.spec import values
 from undilute.spec.models import Experiment
 from undilute.spec.values import DAY
 from undilute.sql import assigned, logs
-from undilute.sql.assigned import ASSIGNED, LEAD, NEAR, USABLE, Period, Status
+from undilute.sql.assigned import ASSIGNED, USABLE, Period, Phases, Status
 from undilute.sql.outcome import Outcome
-from undilute.sql.table import Stage, select, when
+from undilute.sql.table import Stage, select
 from undilute.sql.tallies import tallies
 from undilute.sql.units import UNITS, UnitPlan
 from undilute.stats.moments import Array
@@ -28,11 +30,16 @@ from undilute.stats.moments import Array
 class Census:
     """Counts of the assigned units."""
 
-    by_status: Array  # status × arm
+    by_status: Array  # status × phase × arm
     several: int = 0
     first_assigned: int | None = None
     last_assigned: int | None = None
     gaps: dict[str, int] = field(default_factory=dict)  # missing values, by flat metric or attribute column
+
+    def __post_init__(self) -> None:
+        self.entered: Array = self.by_status[Status.ANALYSED].sum(
+            1
+        )  # by phase, whatever arms are dropped later
 
 
 @dataclass
@@ -43,10 +50,16 @@ class Prepared:
     plan: UnitPlan
     variants: Variants
     census: Census
+    ending: Ending
+    findings: list[Finding]
 
     @property
     def units(self) -> Array:
         """How many are analysed in each arm."""
+        return np.asarray(self.by_phase.sum(0))
+
+    @property
+    def by_phase(self) -> Array:
         return np.asarray(self.census.by_status[Status.ANALYSED])
 
     def outcome(self, metric: str) -> Outcome:
@@ -58,19 +71,9 @@ class Prepared:
         self.engine.rename(UNITS, "_experiment")
         columns = {name: name for name in self.engine.describe("SELECT * FROM _experiment")} | {"__arm": "0"}
         self.engine.define(Stage(UNITS, select(columns, "_experiment", "WHERE __arm = 0" * only_control)))
-        self.census.by_status = self.census.by_status[:, : 1 if only_control else None].sum(1, keepdims=True)
-
-    @cached_property
-    def last_times(self) -> dict[str, int | None]:
-        """The last time in each log, past the window too."""
-        every, since = (self.bound.assignments, *self.bound.events), self.census.first_assigned
-        return {
-            log.key: clocks.latest(self.engine, log.table, log.clock, since) for log in every if log.clock
-        }
-
-    @property
-    def latest(self) -> int | None:
-        return max((time for time in self.last_times.values() if time is not None), default=None)
+        self.census.by_status = self.census.by_status[..., : 1 if only_control else None].sum(
+            2, keepdims=True
+        )
 
 
 def prepare(
@@ -100,17 +103,20 @@ def prepare(
     arm = assigned.arm(found.spellings, engine.dialect)
     engine.define(assigned.usable(log, period, arm))
     one_row_each = _one_row_each(engine, bound)
+    period, findings = _with_lead(engine, bound, period, spec.lead, one_row_each=one_row_each)
+    end = ending.find(_logged(experiment, bound), period)
+    closed = tuple(tuple(np.flatnonzero(shares == 0).tolist()) for shares in found.planned)
     plan = UnitPlan(
         engine.dialect,
-        period,
+        replace(period, complete=end.complete),
+        Phases(tuple(experiment.phase_starts), closed),
         log,
         bound.events,
-        [*bound.numbers.values(), *bound.labels.values()],
+        bound.attributes,
         session_scope=bool(experiment.trigger and experiment.trigger.scope == "session"),
         one_row_each=one_row_each,
         keeps_ids=not compared,
         trusting=trusting and one_row_each and _is_plain(experiment, bound),
-        led=_triggers_lead(engine, bound),
     )
     for stage in plan.assigning(arm):
         engine.define(stage)
@@ -118,7 +124,7 @@ def prepare(
     progress.step("Adding up each unit's events")
     for stage in (*plan.adding_up(), plan.units()):
         engine.define(stage)
-    return Prepared(engine, experiment, bound, plan, found, census)
+    return Prepared(engine, experiment, bound, plan, found, census, end, bound.findings + findings)
 
 
 def _check_window(experiment: Experiment, bound: Bound, compared: bool) -> None:
@@ -141,19 +147,33 @@ def _check_window(experiment: Experiment, bound: Bound, compared: bool) -> None:
         )
 
 
-def _triggers_lead(engine: Engine, bound: Bound) -> bool:
-    """A service may log its trigger and then, on looking up the variant, the assignment.
-
-    That request was treated, and must not pass for history. It shows as a pile of triggers just before
-    assignments, against those a moment earlier.
-    """
+def _with_lead(
+    engine: Engine, bound: Bound, period: Period, declared: str | None, *, one_row_each: bool
+) -> tuple[Period, list[Finding]]:
+    """A `lead` of 0 says that no request is treated before its assignment is logged, however the logs look."""
+    period = replace(period, lead=values.duration(declared) if declared else 0)
     own, log = bound.assignments, next((log for log in bound.events if log.fired), None)
-    if not (own.clock and log and log.clock) or own.clock.daily or log.clock.daily:
-        return False
-    for stage in assigned.near_triggers(log, engine.dialect, 2 * LEAD):
-        engine.define(stage)
-    [(close, both)] = engine.fetch(f"SELECT COUNT({when(f'__lag <= {LEAD}', '1')}), COUNT(*) FROM {NEAR}")
-    return bool(2 * close - both > max(3.3 * math.sqrt(both), both / 2))
+    if not (own.clock and log and log.clock) or (declared and not period.lead):
+        return period, []
+    pile = lead.width(engine, own, log, bound.activity, period.lead, one_row_each=one_row_each)
+    counted = replace(period, led=pile) if pile <= lead.COUNTED_WITHIN else period
+    return counted, [lead.finding(pile, period.lead)] if pile else []
+
+
+def _logged(experiment: Experiment, bound: Bound) -> list[Logged]:
+    deciding = {name: experiment.metrics[name] for name in experiment.deciding}
+    by_trigger = any(metric.uses_trigger for metric in deciding.values())
+    return [
+        Logged(
+            f"[{log.key}]",
+            bound.activity.get(log.key),
+            log.through,
+            any(measure.name in deciding for measure in log.measures)
+            or bool(by_trigger and log.fired and not log.is_assignments),
+            enrols=log.is_assignments,
+        )
+        for log in (bound.assignments, *bound.events)
+    ]
 
 
 def _one_row_each(engine: Engine, bound: Bound) -> bool:
@@ -167,7 +187,7 @@ def _one_row_each(engine: Engine, bound: Bound) -> bool:
 def _is_plain(experiment: Experiment, bound: Bound) -> bool:
     """Whether the first thing that we ask of the values is their sums, where a gap shows by itself."""
     timed = bound.assignments.clock or experiment.window.follow
-    return not (bound.events or bound.labels or timed or experiment.trigger) and all(
+    return not (bound.events or bound.labels or bound.segments or timed or experiment.trigger) and all(
         metric.kind in ("sum", "mean", "ratio")
         and not (metric.where or metric.cap or metric.cap_at is not None or metric.strata)
         and not experiment.wants_typical(metric)
@@ -176,24 +196,25 @@ def _is_plain(experiment: Experiment, bound: Bound) -> bool:
 
 
 def _census(engine: Engine, plan: UnitPlan, found: Variants) -> Census:
-    by_status = np.zeros((len(Status), len(found.labels)), int)
+    by_status = np.zeros((len(Status), plan.phases.count, len(found.labels)), int)
     if plan.trusting:
         by_status[Status.ANALYSED] = found.rows
         return Census(by_status)
     gaps = {f"{one.prefix}_gaps": f"SUM({one.prefix}_gaps)" for one in plan.flat if "gaps" in tallies(one)}
     gaps |= {one.name: f"COUNT(*) - COUNT({one.name})" for one in plan.attributes if one.numeric}
     since = "__since" if plan.timed else "CAST(NULL AS BIGINT)"
+    phase = "__phase" if plan.phases.count > 1 else "0"
     columns = {"__status": "__status", "__arm": "__arm", "units": "COUNT(*)", "several": "SUM(__several)"}
     columns |= {"earliest": f"MIN({since})", "latest": f"MAX({since})"}
     rows = engine.fetch(
         select(
-            columns | {f"n{i}": sql for i, sql in enumerate(gaps.values())},
+            columns | {f"n{i}": sql for i, sql in enumerate(gaps.values())} | {"__phase": phase},
             ASSIGNED,
-            "GROUP BY __status, __arm",
+            "GROUP BY __status, __arm" + (", __phase" if plan.phases.count > 1 else ""),
         )
     )
-    for status, arm, units, *_ in rows:
-        by_status[status, arm] = units
+    for status, arm, units, *_, phase in rows:
+        by_status[status, phase, arm] = units
     analysed = [row for row in rows if row[0] == Status.ANALYSED]
     if not analysed:
         raise UndiluteError(_nobody_left(by_status))
@@ -211,9 +232,12 @@ def _census(engine: Engine, plan: UnitPlan, found: Variants) -> Census:
 def _nobody_left(by_status: Array) -> str:
     if by_status[Status.STILL_FOLLOWED].any():
         return (
-            "window.follow: no unit's follow-up has run out by the window's end or `as_of`. Shorten it, "
-            "or look later."
+            "window.follow: no unit's follow-up has run out by the window's end, `as_of`, or the last day "
+            "that the logs are complete for. Look later or, if the logs hold every row up to a later day, "
+            "give that as their `through`."
         )
+    if by_status[Status.UNPLANNED].any():
+        return "assignments.phases: no unit entered in a phase that plans its variant. Check each `start`."
     return (
         "assignments: every unit is in several variants at once. Check `unit`, "
         "or give `time` so the earliest counts."

@@ -19,7 +19,7 @@ def group(
     prepared: Prepared, by: tuple[str, ...]
 ) -> tuple[Grouping, list[dict[str, str] | None], list[Finding]]:
     engine, name = prepared.engine, " × ".join(by)
-    labels = [prepared.bound.labels[column].name for column in by]
+    labels = [prepared.bound.segments[column].name for column in by]
     counts = levels.count(engine, labels, name)
     kept = sorted(
         [values for values, units in counts.items() if len(counts) <= _MANY or units >= _RARE][:MOST_SEGMENTS]
@@ -74,6 +74,10 @@ def _q_test(effects: list[Effect], bound: float) -> float | None:
     """Noise is read off the side of its interval that faces the common effect, so skew counts."""
     table = np.array(
         [(effect.effect, *effect.ci) for effect in effects if effect.ci and effect.effect is not None]
+        # `typical` has a scale of its own in each segment, so only its lifts compare.
+        or [
+            (effect.lift, *effect.lift_ci) for effect in effects if effect.lift_ci and effect.lift is not None
+        ]
     )
     if len(table) < 2:
         return None

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from undilute import output
-from undilute.analysis import clocks
 from undilute.engines import connect, locations
 from undilute.engines.base import Engine
 from undilute.errors import UndiluteError
+from undilute.sources import clocks
 from undilute.spec.load import toml_key, toml_value
 from undilute.spec.models import Assignments, Source
 from undilute.spec.values import label
@@ -93,7 +93,7 @@ def write_starter(paths: list[str], target: Path) -> str:
 def _look(engine: Engine, path: str, folder: Path) -> _File:
     source = Source(table=path)
     table = engine.open(source, [])
-    table = engine.typed(table, source, Needs(values=set(table.columns), lenient=True))
+    table = engine.typed(table, source, Needs(lenient=True).add((name, "value") for name in table.columns))
     labels = {}
     for name in (name for name, kind in table.columns.items() if kind in ("text", *NUMERIC)):
         column = engine.dialect.quote(name)

@@ -152,7 +152,7 @@ def _counted(engine: Engine, experiment: Experiment, name: str, spec: models.Str
 
 def _platform(engine: Engine, experiment: Experiment, name: str, spec: models.Strata) -> Stratifier:
     """The platform's own column or, failing that, its units' history before the window's start."""
-    table, dialect = open_table(engine, Source(table=spec.population), {spec.by: "values"}), engine.dialect
+    table, dialect = open_table(engine, Source(table=spec.population), {spec.by: "value"}), engine.dialect
     if spec.by != "history" or table.lookup(spec.by):
         column = table.find(spec.by)
         kind, sql = table.columns[column], cleaned(table, column, dialect)

@@ -26,7 +26,7 @@ from undilute.sql.units import UNITS
 from undilute.stats.estimator import Design, Fit
 from undilute.stats.inference import Estimate, Tails
 from undilute.stats.moments import COUNTED, FIRST_COVARIATE, Array, Moments, divide
-from undilute.stats.residuals import Extremes, size_coefficients, units_needed
+from undilute.stats.residuals import Extremes, size_coefficients, treated_shares, units_needed
 
 # Up to this many units, one query for all their columns is cheaper than a ranking for each method.
 _FEW_UNITS = 4_096
@@ -56,6 +56,11 @@ class Method:
     theta: str = "pooled"
     watches_tail: bool = True  # off for checks, which look at the tail only before they fire
     unavailable: str | None = None
+
+    @property
+    def width(self) -> int:
+        """The number of its strata."""
+        return len(self.strata.names) if self.strata else 1
 
 
 def _everyone(keys: Array) -> Array:
@@ -94,7 +99,9 @@ class Summary:
     def design(self) -> Design:
         method, recipe, weights = self.method, self.method.recipe, self.method.weights
         if weights and self.grouping.splits_units:
-            units = np.bincount(self.cells.keys[:, STRATUM], self.cells.sums[:, COUNT], len(weights))
+            units = np.bincount(
+                self.cells.keys[:, STRATUM] % len(weights), self.cells.sums[:, COUNT], len(weights)
+            )
             weights = tuple(divide(np.array(weights), units).tolist())
         return Design(
             form=recipe.form,
@@ -102,6 +109,7 @@ class Summary:
             required=recipe.required,
             structural=recipe.structural,
             strata="none" if method.strata is None else "ordered" if method.strata.ordered else "labels",
+            phases=self.source.phases,
             weights=weights,
             per_unit=self.grouping.splits_units,
             typical=method.untriggered is not None,
@@ -111,7 +119,8 @@ class Summary:
 
     @property
     def strata(self) -> int:
-        return len(self.method.strata.names) if self.method.strata else 1
+        """In all the phases together."""
+        return self.method.width * self.source.phases
 
     @cached_property
     def moments(self) -> tuple[Moments, Moments | None]:
@@ -131,7 +140,14 @@ class Summary:
         return self._fitted(*self.moments)
 
     def estimate(self, arm: int, loadings: Array | None = None) -> Estimate:
-        return Estimate(self.fit, arm, Tails(self.reach, self.source.prepared.units, self.extremes), loadings)
+        tails = Tails(self.reach, self.source.prepared.by_phase, self.extremes, lambda _: self.never_negative)
+        return Estimate(self.fit, arm, tails, loadings)
+
+    @cached_property
+    def never_negative(self) -> bool:
+        negative = " OR ".join(f"{column.sql} < 0" for column in self.method.recipe.compared)
+        query = f"SELECT 1 FROM {self.grouping.table} WHERE {negative} LIMIT 1"
+        return not self.source.prepared.engine.fetch(query)
 
     def extremes(self, view: int) -> Extremes:
         keys, columns, views = self._largest
@@ -140,14 +156,18 @@ class Summary:
     @cached_property
     def _largest(self) -> tuple[Array, Array, Array]:
         """The candidates' cell keys, their columns, and the views that each is in."""
-        keys, table, dialect = cell_keys(self.method, self.grouping), self.grouping.table, self.source.dialect
+        keys, table, dialect = (
+            cell_keys(self.method, self.grouping, self.source.phases),
+            self.grouping.table,
+            self.source.dialect,
+        )
         few = self.cells.sums[:, COUNT].sum() <= _FEW_UNITS
         names = summaries.column_names(self.neighbours if few else self.slots.columns)
         own = [names[column.sql] for column in self.slots.columns]
         sql = summaries.unit_columns(table, keys, names, dialect)
         if not few:
-            units = self.source.prepared.units
-            most = max(units_needed(count / max(count + units[0], 1)) for count in units[1:])
+            units = self.source.prepared.by_phase
+            most = max(units_needed(treated_shares(units, arm)) for arm in range(1, units.shape[1]))
             within = FIRST_GROUP if self.grouping.keys else STRATUM
             sql = summaries.largest(
                 sql, self.size(own, "k1", weighted=bool(self.grouping.keys)), (ARM, within), most
@@ -176,13 +196,15 @@ class Summary:
         return f"CASE {stratum} {cases} END" if len(sizes) > 1 else sizes[0]
 
 
-def cell_keys(method: Method, grouping: Grouping) -> tuple[str, ...]:
-    return "__arm", method.strata.sql if method.strata else "0", *grouping.keys
+def cell_keys(method: Method, grouping: Grouping, phases: int) -> tuple[str, ...]:
+    stratum = method.strata.sql if method.strata else "0"
+    return "__arm", f"(__phase * {method.width} + {stratum})" if phases > 1 else stratum, *grouping.keys
 
 
 class Summariser:
     def __init__(self, prepared: Prepared) -> None:
         self.prepared, self.dialect = prepared, prepared.engine.dialect
+        self.phases = prepared.plan.phases.count
         self._answers: dict[str, Array] = {}
 
     def fetch(self, sql: str, name: str) -> Array:
@@ -200,8 +222,10 @@ class Summariser:
     def summarise(self, methods: Sequence[Method], grouping: Grouping = EVERYONE) -> list[Summary]:
         """Methods with the same strata share one query."""
         found: dict[int, Summary] = {}
-        for keys in dict.fromkeys(cell_keys(method, grouping) for method in methods):
-            places = [i for i, method in enumerate(methods) if cell_keys(method, grouping) == keys]
+        for keys in dict.fromkeys(cell_keys(method, grouping, self.phases) for method in methods):
+            places = [
+                i for i, method in enumerate(methods) if cell_keys(method, grouping, self.phases) == keys
+            ]
             found |= zip(places, self._together([methods[i] for i in places], grouping, keys), strict=True)
         return [found[place] for place in range(len(methods))]
 

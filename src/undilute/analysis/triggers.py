@@ -1,6 +1,7 @@
 """Coverage, the checks that a trigger must pass, and what the headline falls back to when one fails."""
 
-from dataclasses import dataclass, field
+import math
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -38,12 +39,13 @@ def review(summariser: Summariser, setups: list[Setup]) -> Review:
         return Review({setup.name: TriggerUse() for setup in setups})
     triggered, sessions, fired = _counts(summariser, columns)
     result = Review({setup.name: TriggerUse() for setup in setups})
-    setups = [setup for setup in setups if setup.spec.trigger]
+    setups = [setup for setup in setups if setup.spec.uses_trigger]
     shared = _review_trigger(summariser, columns, triggered, result)
     if shared:
         result.uses |= {setup.name: shared for setup in setups}
     elif setups:
         _review_metrics(summariser, _with_enough(summariser, setups, columns, result), columns, result)
+        _weigh_complements(summariser, setups, result)
     firing = prepared.plan.firing
     result.coverage = Coverage(
         prepared.plan.scope,
@@ -52,6 +54,15 @@ def review(summariser: Summariser, setups: list[Setup]) -> Review:
         {name: use.scope for name, use in result.uses.items()},
     )
     return result
+
+
+def _weigh_complements(summariser: Summariser, setups: list[Setup], result: Review) -> None:
+    pairs = [recipes.outside_share(one.outcome, result.uses[one.name].scope or "user") for one in setups]
+    sums = ", ".join(f"SUM({column.sql})" for pair in pairs for column in pair)
+    totals = summariser.fetch(f"SELECT {sums} FROM {UNITS}", "each complement's weight").reshape(-1, 2)
+    for setup, (own, whole) in zip(setups, totals, strict=True):
+        if own and math.isfinite(own / whole):
+            result.uses[setup.name] = replace(result.uses[setup.name], outside_weight=float(own / whole))
 
 
 def _counts(summariser: Summariser, columns: Triggering) -> tuple[np.ndarray, float, float]:

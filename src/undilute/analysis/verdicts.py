@@ -1,13 +1,11 @@
 """Do we ship? One decision and one sentence for each variant."""
 
-from collections.abc import Container
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from undilute.analysis.checks import spelled_p
 from undilute.analysis.effects import Row
-from undilute.records import Check, Decision, Effect, Finding, Verdict
+from undilute.records import Decision, Effect, Finding, Verdict
 from undilute.spec.models import Experiment
 from undilute.stats.inference import Estimate
 from undilute.stats.moments import Array
@@ -22,8 +20,13 @@ class Look:
     alpha: float
     sequential: bool = False
     planned_units: int | None = None
-    before_end: bool = False
+    waiting: str | None = None  # why the experiment has not ended
     units: float = 0
+    has_end: bool = True
+
+    @property
+    def before_end(self) -> bool:
+        return self.waiting is not None
 
     @property
     def bound(self) -> Bound:
@@ -38,6 +41,19 @@ class Look:
     @property
     def undecided(self) -> Decision:
         return "keep_running" if self.before_end else "inconclusive"
+
+
+Key = tuple[str, str]  # a metric and a variant
+
+
+@dataclass
+class Doubts:
+    """What the checks found that bears on the verdicts, each with its reason."""
+
+    blocked: dict[Key, str] = field(default_factory=dict)  # it cannot decide
+    instead: dict[Key, tuple[Row, str]] = field(
+        default_factory=dict
+    )  # it is judged on a row that assumes less
 
 
 def correct(effects: list[Effect], primary: str | None) -> None:
@@ -56,53 +72,46 @@ def invalidated(variants: list[str], findings: list[Finding]) -> list[Verdict]:
     return [Verdict(variant, "invalid", reason) for variant in variants if codes]
 
 
-def leaking_guardrails(experiment: Experiment, checks: list[Check]) -> dict[tuple[str, str], Finding]:
-    """By metric and variant. A guardrail is there for unexpected harm, so a hint of it is enough."""
-    found = {}
-    for check in checks:
-        metric = experiment.metrics.get(check.metric or "")
-        if check.code != "effect_outside_trigger" or metric is None or metric.guardrail is None:
-            continue
-        worse = metric.sign * (check.effect or 0) < 0
-        if check.passed and worse and check.p is not None and check.p < experiment.analysis.alpha:
-            message = (
-                f"{check.variant} looks worse in {check.compares} ({spelled_p(check.p)}), so its guardrail "
-                "is judged on `raw`. If the feature can act outside the trigger, give the metric "
-                "`trigger = false`."
-            )
-            found[check.metric or "", check.variant] = Finding(check.code, "warning", check.metric, message)
-    return found
-
-
-def decide(
-    experiment: Experiment,
-    rows: list[Row],
-    blocked: set[tuple[str, str]],
-    leaking: Container[tuple[str, str]],
-    look: Look,
-) -> list[Verdict]:
-    """`blocked` pairs a metric with a variant that chose its units; `leaking`, with one to judge on `raw`."""
-    primary = [row for row in rows if row.effect.headline and row.effect.metric == experiment.primary]
-    guarding = {}
-    for row in rows:
-        key = row.effect.metric, row.effect.variant
-        judged = row.effect.method == "raw" if key in leaking else row.effect.headline
-        if judged and experiment.metrics[row.effect.metric].guardrail is not None:
-            guarding[key] = row
-    p_values = [row.effect.p_adjusted for row in primary]
-    if look.peeking:
-        p_values = list(holm([_anytime_p(row, look) for row in primary]))
-    verdicts = []
-    for row, p in zip(primary, p_values, strict=True):
+def decide(experiment: Experiment, rows: list[Row], doubts: Doubts, look: Look) -> list[Verdict]:
+    judged = {row.key: row for row in rows if row.effect.headline}
+    judged |= {key: row for key, (row, _) in doubts.instead.items()}
+    primary = [row for row in judged.values() if row.effect.metric == experiment.primary]
+    tested = {row.key: _anytime_p(row, look) if look.peeking else row.effect.p for row in primary}
+    known = {key: p for key, p in tested.items() if p is not None}
+    p_values, verdicts = dict(zip(known, holm(list(known.values())), strict=True)), []
+    for row in primary:
+        keys = [(name, row.effect.variant) for name in experiment.deciding]
         guardrails = {
-            metric: None if (metric, variant) in blocked else _guardrail(experiment, other, look)
-            for (metric, variant), other in guarding.items()
-            if variant == row.effect.variant
+            key[0]: None if key in doubts.blocked else _guardrail(experiment, judged[key], look)
+            for key in keys
+            if experiment.metrics[key[0]].guardrail is not None
         }
         sign = experiment.metrics[row.effect.metric].sign
-        moved = (row.effect.metric, row.effect.variant) in blocked
-        verdicts.append(verdict(row.effect, sign, p, look, guardrails, blocked=moved))
+        found = verdict(
+            row.effect, sign, p_values.get(row.key), look, guardrails, doubts.blocked.get(row.key)
+        )
+        notes = [doubts.blocked[key] for key in keys if key in doubts.blocked and key != row.key]
+        notes += [doubts.instead[key][1] for key in keys if key in doubts.instead]
+        if row.key not in doubts.instead and row.rests_on_trigger:
+            notes.append(_assumption(row.effect, rows, sign, ships=found.decision == "ship"))
+        verdicts.append(Verdict(found.variant, found.decision, " ".join([found.reason, *notes])))
     return verdicts
+
+
+def _assumption(headline: Effect, rows: list[Row], sign: int, *, ships: bool) -> str:
+    """What the trigger takes for granted, and how wrong that would have to be."""
+    assumes = "This assumes no effect outside the trigger"
+    key = headline.metric, headline.variant
+    outside = next((row.effect for row in rows if row.key == key and row.effect.method == "outside"), None)
+    if not ships or outside is None:
+        return f"{assumes}."
+    if headline.lift is not None and outside.lift_ci:
+        gain, ends, spelled = headline.lift, outside.lift_ci, "{:.2%}"
+    else:
+        gain, ends, spelled = headline.effect or 0.0, outside.ci or (0.0, 0.0), "{:.3g}"
+    worst = max(-sign * end for end in ends)
+    allowed = f"allows a loss of up to {spelled.format(worst)}" if worst > 0 else "shows none"
+    return f"{assumes}: a loss of {spelled.format(abs(gain))} there would cancel the gain, and the data {allowed}."
 
 
 def _anytime_p(row: Row, look: Look) -> float:
@@ -156,35 +165,37 @@ def verdict(
     p: float | None,
     look: Look,
     guardrails: dict[str, bool | None],
-    *,
-    blocked: bool = False,
+    blocked: str | None = None,
+    size: str | None = None,
 ) -> Verdict:
+    """`blocked` says why the metric cannot decide, and `size` how large its effect is."""
     significant = p is not None and p < look.alpha and not blocked
-    better = sign * (effect.effect or 0) > 0
+    better, size = sign * (effect.effect or 0) > 0, size or _size(effect)
     failed = [name for name, passed in guardrails.items() if passed is False]
     unproven = [name for name, passed in guardrails.items() if passed is None]
-    moved = f"{effect.metric} is {'better' if better else 'worse'} ({_size(effect)})"
+    moved = f"{effect.metric} is {'better' if better else 'worse'} ({size})"
     decision = look.undecided
     if significant and not better:
         decision, reason = "do_not_ship", f"{moved}."
     elif failed:
         decision, reason = "do_not_ship", f"The guardrail on {' and '.join(failed)} is broken."
     elif blocked:
-        reason = f"Treatment changed which units {effect.metric} averages, so it cannot decide."
+        reason = blocked
     elif effect.p is None:
         reason = f"{effect.metric} cannot be tested: {effect.unavailable}"
     elif look.peeking:
-        reason = (
-            "The experiment has not ended, and only `sequential = true` allows a win before it does "
-            f"({_size(effect)} so far)."
-        )
+        reason = f"A look before the end cannot show a win ({size} so far)."
     elif not significant:
         corrected = ", once all variants are allowed for" if effect.p < look.alpha else ""
-        reason = f"No change in {effect.metric} can be told from noise{corrected} ({_size(effect)})."
+        reason = f"No change in {effect.metric} can be told from noise{corrected} ({size})."
     elif unproven:
         reason = f"{moved}, but the guardrail on {' and '.join(unproven)} is not shown to hold."
     else:
         decision, reason = "ship", f"{moved}{', and every guardrail holds' if guardrails else ''}."
+    if look.waiting:
+        reason += f" {look.waiting}"
+    elif not look.has_end:
+        reason += " No end is declared, so this look counts as final."
     return Verdict(effect.variant, decision, reason)
 
 

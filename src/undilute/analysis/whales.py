@@ -13,8 +13,9 @@ from undilute.analysis.metrics import Setup
 from undilute.analysis.numbers import finite, numbers
 from undilute.analysis.summary import Summary
 from undilute.errors import listing
-from undilute.records import CHECK_ALPHA, Answer, Finding, Frozen, Stratum
+from undilute.records import CHECK_ALPHA, Answer, Finding, Frozen, Severity, Stratum
 from undilute.spec.load import toml_value
+from undilute.spec.models import Experiment
 from undilute.stats.distributions import counts_p, normal_bound
 from undilute.stats.estimator import Fit
 from undilute.stats.inference import Estimate
@@ -27,7 +28,8 @@ _FEW = 10
 
 def report(
     setup: Setup, summaries: dict[str, Summary], rows: list[Row], bound: Bound, answer: Answer
-) -> None:
+) -> set[int]:
+    """Also says in which arms the tail speaks against the headline."""
     headline = summaries[headline_of(setup)]
     answer.findings += _concentration(setup, summaries["raw"])
     by_stratum = _by_stratum(setup, summaries)
@@ -36,11 +38,14 @@ def report(
         finest = (
             summaries["population"].fit if setup.stratified and setup.stratified.weights else by_stratum.fit
         )
-        answer.findings += merged(setup, finest) + _drift(setup, finest)
+        answer.findings += merged(setup, finest) + _drift(
+            setup, finest, by_stratum.source.prepared.experiment
+        )
     if by_stratum or setup.capping:
         answer.frozen.append(_frozen(setup, summaries, by_stratum))
-    if headline.method.name != "adjusted":
-        answer.findings += _disagreement(setup, rows, by_stratum)
+    found = _disagreement(setup, rows, by_stratum) if headline.method.name != "adjusted" else {}
+    answer.findings += found.values()
+    return {arm for arm, finding in found.items() if finding.severity == "warning"}
 
 
 def _by_stratum(setup: Setup, summaries: dict[str, Summary]) -> Summary | None:
@@ -55,7 +60,8 @@ def _by_stratum(setup: Setup, summaries: dict[str, Summary]) -> Summary | None:
 
 def _concentration(setup: Setup, raw: Summary) -> list[Finding]:
     fit = raw.fit
-    means, cross = fit.everyone.mean[0, 0], fit.everyone.cross[0, 0, :2, :2]
+    everyone = fit.everyone.pooled(1)
+    means, cross = everyone.mean[0, 0], everyone.cross[0, 0, :2, :2]
     deviation = np.array([1.0, -divide(means[NUMERATOR], means[DENOMINATOR])])
     spread, reach = deviation @ cross @ deviation, raw.reach[NUMERATOR]
     rare_yes = setup.spec.kind == "any" or reach <= 1
@@ -83,8 +89,8 @@ def _groups(setup: Setup, fit: Fit) -> dict[int, str]:
     """The name of each stratum that is used, after merging."""
     assert setup.stratified is not None
     strata, groups = setup.stratified.strata, {}
-    for slot in dict.fromkeys(fit.slots[0].tolist()):
-        names = [name for name, place in zip(strata.names, fit.slots[0], strict=True) if place == slot]
+    for slot in dict.fromkeys(fit.merged[0].tolist()):
+        names = [name for name, place in zip(strata.names, fit.merged[0], strict=True) if place == slot]
         if not strata.ordered or len(names) == 1:
             groups[slot] = " + ".join(names[:3]) + (f" + {len(names) - 3} more" if len(names) > 3 else "")
             continue
@@ -104,38 +110,41 @@ def _groups(setup: Setup, fit: Fit) -> dict[int, str]:
 
 def _only(fit: Fit, slots: list[int]) -> Array:
     """Loadings for some strata alone."""
-    shares = fit.shares * np.isin(np.arange(fit.shares.shape[1]), slots)
+    shares = fit.shares * np.isin(np.arange(fit.shares.shape[1]) % fit.width, slots)
     return divide(shares, shares.sum())
 
 
 def _each_stratums_weight(fit: Fit) -> Array:
     """A merged stratum's weight is spread evenly over its members."""
-    return np.asarray(fit.weights[0, fit.slots[0]] / np.bincount(fit.slots[0])[fit.slots[0]])
+    [merged] = fit.merged
+    return np.asarray(_over_phases(fit, fit.weights)[merged] / np.bincount(merged)[merged])
+
+
+def _over_phases(fit: Fit, cells: Array) -> Array:
+    return np.asarray(fit.by_phase(cells)[0].sum(0))
 
 
 def _table(setup: Setup, summary: Summary, headline: Summary, bound: Bound) -> list[Stratum]:
     fit, prepared, table = summary.fit, summary.source.prepared, []
-    totals = (
-        fit.everyone.total[0, :, NUMERATOR]
-        + fit.design.offsets[NUMERATOR] * fit.everyone.total[0, :, DENOMINATOR]
-    )
+    sums = fit.everyone.total
+    totals = _over_phases(fit, sums[..., NUMERATOR] + fit.design.offsets[NUMERATOR] * sums[..., DENOMINATOR])
     for arm, variant in list(enumerate(prepared.variants.labels))[1:]:
-        effect = fit.compare(arm).effect
-        variances = fit.cell_covariance(effect, effect)[0].sum(0)
+        effect = fit.for_arm(arm).compare(arm).effect
+        variances = _over_phases(fit, fit.cell_covariance(effect, effect).sum(1))
         for slot, name in _groups(setup, fit).items():
             [found] = numbers(summary.estimate(arm, _only(fit, [slot])), bound, prepared.units.sum())
             shares: dict[str, Any] = {
-                "share_of_units": float(fit.shares[0, slot]),
+                "share_of_units": float(_over_phases(fit, fit.shares)[slot]),
                 "share_of_total": finite(divide(totals[slot], totals.sum(), np.nan)),
                 "share_of_variance": finite(divide(variances[slot], variances.sum(), np.nan)),
-                "weight": float(_each_stratums_weight(headline.fit)[fit.slots[0] == slot].sum()),
+                "weight": float(_each_stratums_weight(headline.fit)[fit.merged[0] == slot].sum()),
             }
             table.append(Stratum(metric=setup.name, variant=variant, stratum=name, **shares, **found))
     return table
 
 
 def merged(setup: Setup, fit: Fit) -> list[Finding]:
-    sizes = np.bincount(fit.slots[0])
+    sizes = np.bincount(fit.merged[0])
     names = [name for slot, name in _groups(setup, fit).items() if sizes[slot] > 1]
     who = "triggered units" if fit.design.structural else "units"
     message = (
@@ -151,27 +160,30 @@ def merged(setup: Setup, fit: Fit) -> list[Finding]:
     return [Finding("strata_merged", "info", setup.name, message)] if names else []
 
 
-def _drift(setup: Setup, fit: Fit) -> list[Finding]:
+def _drift(setup: Setup, fit: Fit, experiment: Experiment) -> list[Finding]:
     assert setup.stratified is not None
-    counts, messages = fit.moments.count[0], []
-    used = counts[counts.any(1)][:, counts.any(0)]
-    p = counts_p(used, np.outer(used.sum(1), used.sum(0)) / used.sum(), (len(used) - 1) * (used.shape[1] - 1))
-    if p < CHECK_ALPHA:
-        messages.append(
+    counts, findings = fit.by_phase(fit.moments.count[0]), []  # arm × phase × stratum
+    expected = counts.sum(2, keepdims=True) * divide(counts.sum(0), counts.sum((0, 2))[:, None])
+    degrees = np.maximum(counts.any(2).sum(0) - 1, 0) @ np.maximum(counts.any(0).sum(1) - 1, 0)
+    if (p := counts_p(counts, expected, int(degrees))) < CHECK_ALPHA:
+        message = (
             f"The strata's shares differ between the arms ({spelled_p(p)}). Check the randomisation, "
             f"and that {setup.stratified.spec.by!r} is settled before assignment."
         )
+        severity: Severity = "invalid" if setup.name in experiment.deciding else "warning"
+        findings.append(Finding("strata_drift", severity, setup.name, message))
     if given := setup.stratified.weights:
-        weights = np.bincount(fit.slots[0], given, counts.shape[1])
-        p = counts_p(counts.sum(0), weights * counts.sum(), used.shape[1] - 1)
-        if p < CHECK_ALPHA:
-            slot = int(np.argmax(np.abs(fit.shares[0] - weights)))
-            messages.append(
-                f"Stratum {_groups(setup, fit)[slot]!r} holds {fit.shares[0, slot]:.2%} of the experiment's "
-                f"units but {weights[slot]:.2%} of the weight ({spelled_p(p)}). Refresh the weights if they "
-                "are stale."
+        units, weights = counts.sum((0, 1)), np.bincount(fit.merged[0], given, counts.shape[2])
+        if (p := counts_p(units, weights * units.sum(), int((units > 0).sum()) - 1)) < CHECK_ALPHA:
+            shares = units / units.sum()
+            slot = int(np.argmax(np.abs(shares - weights)))
+            message = (
+                f"Stratum {_groups(setup, fit)[slot]!r} holds {shares[slot]:.2%} of the experiment's units "
+                f"but {weights[slot]:.2%} of the weight ({spelled_p(p)}). `population` allows for that; "
+                "refresh the weights if they are stale."
             )
-    return [Finding("strata_drift", "warning", setup.name, message) for message in messages]
+            findings.append(Finding("strata_drift", "info", setup.name, message))
+    return findings
 
 
 def _frozen(setup: Setup, summaries: dict[str, Summary], by_stratum: Summary | None) -> Frozen:
@@ -197,9 +209,9 @@ def _rounded(weights: Any) -> list[float]:
     return [float(f"{weight:.10g}") for weight in weights]
 
 
-def _disagreement(setup: Setup, rows: list[Row], by_stratum: Summary | None) -> list[Finding]:
-    """Did the tail move differently from what the headline stands for?"""
-    findings = []
+def _disagreement(setup: Setup, rows: list[Row], by_stratum: Summary | None) -> dict[int, Finding]:
+    """By arm: did the tail move differently from what the headline stands for?"""
+    findings = {}
     totals = {row.arm: row.estimate for row in rows if row.effect.method == "adjusted"}
     for row in rows:
         total = totals[row.arm]
@@ -223,7 +235,11 @@ def _disagreement(setup: Setup, rows: list[Row], by_stratum: Summary | None) -> 
                     f"{other.lift[0]:+.1%}. `{row.effect.method}` plays down the largest units; if the "
                     "feature is aimed at them, read `adjusted`."
                 )
-                findings.append(Finding("tail_disagrees", "warning", setup.name, message))
+                # A tail that goes further the same way only adds to what the headline shows.
+                further = (one.lift[0] - other.lift[0]) * row.estimate.lift[0] > 0
+                shown = row.effect.p is not None and row.effect.p < CHECK_ALPHA
+                severity: Severity = "info" if further and shown else "warning"
+                findings[row.arm] = Finding("tail_disagrees", severity, setup.name, message)
                 break
     return findings
 

@@ -4,14 +4,16 @@ import os
 import re
 from abc import ABC, abstractmethod
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-from undilute.records import Finding
+from undilute.errors import UndiluteError
+from undilute.spec.load import located
 from undilute.spec.models import Source
+from undilute.sql import expressions
 from undilute.sql.dialect import Dialect
-from undilute.sql.table import ColumnType, Needs, Stage, Table
+from undilute.sql.table import NUMERIC, ColumnType, Needs, Stage, Table, select
 
 Row = tuple[Any, ...]
 
@@ -35,7 +37,6 @@ class Engine(ABC):
         self.keeps = True  # off when the stages are only to be shown
         self.files: list[str] = []
         self.shown_as: dict[str, str] = {}  # what to call our temporary tables when SQL is shown
-        self.findings: list[Finding] = []  # about the files
         self.log: list[Stage] = []
         self._stages: dict[str, str] = {}
         self._cleanup = ExitStack()
@@ -57,6 +58,36 @@ class Engine(ABC):
     @abstractmethod
     def open(self, source: Source, expected: list[str]) -> Table:
         """Find a source. `expected` names some of its columns, which tells a header from a title."""
+
+    def read(self, table: Table, source: Source, needs: Needs) -> Table:
+        """The rows that meet the source's `where`, with their text read as the plan needs it."""
+        if source.where is None:
+            return self.typed(table, source, needs)
+        with located("where"):
+            uses = expressions.read(source.where, table, self.dialect).uses
+        typed = self.typed(table, source, replace(needs, roles={}).add([*needs.uses, *uses]))
+        with located("where"):
+            condition = self.condition(typed, expressions.read(source.where, typed, self.dialect))
+            if not self.any_row(typed, condition):
+                raise UndiluteError(f"no row of {table.name} meets {source.where!r}.")
+        return replace(typed, sql=f"(SELECT * FROM {typed.sql} AS source WHERE {condition})")
+
+    def type_of(self, table: Table, expression: expressions.Expression) -> ColumnType:
+        if expression.column:
+            return table.columns[expression.column]
+        return self.describe(select({"value": expression.sql}, f"{table.sql} AS source"))["value"]
+
+    def condition(self, table: Table, expression: expressions.Expression) -> str:
+        kind, text = self.type_of(table, expression), expression.text
+        if kind not in NUMERIC:
+            raise UndiluteError(
+                f"{text!r} is not true or false. Compare it with something, like {text} = 'yes'."
+            )
+        return self.dialect.as_boolean(expression.sql, kind)
+
+    def any_row(self, table: Table, condition: str) -> bool:
+        """Stops at the first row that says yes."""
+        return bool(self.fetch(f"SELECT 1 FROM {table.sql} AS source WHERE {condition} LIMIT 1"))
 
     def typed(self, table: Table, source: Source, needs: Needs) -> Table:
         """The table with its text read as the plan needs it."""

@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cache
@@ -20,7 +20,7 @@ from undilute.errors import UndiluteError, suggestion
 from undilute.spec.models import Source
 from undilute.sql.dialect import Dialect
 from undilute.sql.expressions import one_statement
-from undilute.sql.table import ColumnType, Needs, Table, nested
+from undilute.sql.table import ColumnType, Needs, Table, nested, select
 
 _TYPES: dict[str, ColumnType] = {
     "BOOLEAN": "boolean",
@@ -45,8 +45,8 @@ class DuckDB(Engine):
     def __init__(self, setup: Setup, connection: Any = None) -> None:
         super().__init__(setup)
         self._text_files: dict[str, files.TextFile] = {}
-        self._scanned: dict[str, list[str]] = {}  # the paths behind each scan
-        self._queried: dict[str, files.TextFile] = {}  # a text file behind each query that reads one
+        self._layouts: dict[str, list[files.Layout]] = {}  # of the files behind each scan or query
+        self._passed_on: dict[str, files.TextFile] = {}  # a text file behind rows that are still its text
         self._frames: dict[str, str] = {}
         self._given = connection
 
@@ -127,13 +127,13 @@ class DuckDB(Engine):
         if not paths:
             return self._table(self._catalogued(name), name)
         self.files += paths
-        scan, text_file = files.scan(self, paths, source, expected)
-        self._scanned[scan] = paths
-        if text_file:
-            self._text_files[scan] = text_file
-        return replace(self._table(scan, name), is_file=True)
+        scan = files.scan(self, paths, source, expected)
+        self._layouts[scan.sql] = [scan.layout]
+        if scan.text:
+            self._text_files[scan.sql] = scan.text
+        return replace(self._table(scan.sql, name), is_file=True)
 
-    def to_arrow(self, table: Table, columns: list[str]) -> Any:
+    def to_arrow(self, table: Table, columns: Container[str]) -> Any:
         """Some columns, in types that Spark has too."""
         wide = {
             "integer": "BIGINT",
@@ -142,9 +142,7 @@ class DuckDB(Engine):
             "timestamp": "TIMESTAMP",
             "instant": "TIMESTAMPTZ",
         }
-        quoted = {
-            self.dialect.quote(name): table.columns[name] for name in columns or list(table.columns)[:1]
-        }
+        quoted = {self.dialect.quote(name): kind for name, kind in table.columns.items() if name in columns}
         listed = ", ".join(
             f"CAST({sql} AS {wide[kind]}) AS {sql}" if kind in wide else sql for sql, kind in quoted.items()
         )
@@ -155,6 +153,7 @@ class DuckDB(Engine):
         """Run once and kept, so that a query which samples gives every stage the same rows."""
         written = one_statement(source.query or "", self.dialect)
         tree, texts = queries.parsed(written), []
+        layouts: list[files.Layout] = []
 
         @cache
         def read(name: str) -> str:
@@ -162,6 +161,7 @@ class DuckDB(Engine):
             file = source.model_copy(update={"table": name, "query": None})
             table = self.open(file, [*expected, *re.findall(r"\w+", written)])
             texts.append(self._text_files.get(table.sql))
+            layouts.extend(self._layouts.get(table.sql, []))
             return self.typed(table, file, queries.needs_of(tree, table, source.ids)).sql
 
         query = written if tree is None else queries.with_own_reading(written, tree, self.setup.folder, read)
@@ -176,8 +176,9 @@ class DuckDB(Engine):
             self._run(f"SET file_search_path = {self.dialect.literal(str(self.setup.folder.resolve()))}")
         head = f"WITH {', '.join(named)} " if named else ""
         stored = self._temporary(f"{head}SELECT * FROM {nested(query, 'query')}")
+        self._layouts[stored] = layouts
         if file := next(filter(None, texts), None):
-            self._queried[stored] = file
+            self._passed_on[stored] = file
         return stored
 
     def _frame(self, name: str) -> str:
@@ -213,15 +214,28 @@ class DuckDB(Engine):
         advice = suggestion(name, known) if known else "Paths are relative to the spec."
         raise UndiluteError(f"There is no file or table {name!r}. {advice}")
 
+    def read(self, table: Table, source: Source, needs: Needs) -> Table:
+        """Rows that `where` leaves out have no say in how the others' text is read."""
+        if source.where is None:
+            return self.typed(table, source, needs)
+        kept = super().read(
+            table, source, Needs(spare=needs.spare).add((name, "text") for name in needs.roles)
+        )
+        quote = self.dialect.quote
+        columns = {
+            quote(name): quote(kept.read_as(name, "text")) for name in table.columns if name in kept.columns
+        }
+        rows = self._table(f"({select(columns, kept.sql)})", table.name)
+        if file := self._text_files.get(table.sql) or self._passed_on.get(table.sql):
+            self._passed_on[rows.sql] = file
+        return self.typed(rows, source, needs)
+
     def typed(self, table: Table, source: Source, needs: Needs) -> Table:
+        for layout in self._layouts.get(table.sql, []):
+            layout.check(needs)
         if file := self._text_files.get(table.sql):
             return self._loaded(table, source, needs, file)
-        files.check_parquet(self, self._scanned.get(table.sql, []), needs)
-        passed_on = self._queried.get(table.sql)
-        if passed_on:
-            passed_on.check_columns(self, replace(needs, lenient=True))
-        else:  # text that came with its type is taken at its word, unless a number or a time is wanted
-            needs = Needs(times=needs.times, numbers=needs.numbers)
+        passed_on = self._passed_on.get(table.sql)
         reading = text.read(self, table, source, needs, passed_on)
         if not reading.casts:
             return table
@@ -230,7 +244,6 @@ class DuckDB(Engine):
 
     def _loaded(self, table: Table, source: Source, needs: Needs, file: files.TextFile) -> Table:
         file.check_quotes(self)
-        file.check_columns(self, needs)
         rows = file.load(table, needs.columns)
         loaded = self._table(self._temporary(f"{rows} LIMIT {_FIRST_ROWS}"), table.name)
         self.shown_as[loaded.sql] = f"(\n{rows}\n)"

@@ -3,18 +3,24 @@
 import glob
 import re
 from collections.abc import Container, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from datetime import date, datetime
 from pathlib import Path
+from typing import Any
 
+import duckdb
+
+from undilute.engines import locations
 from undilute.engines.base import Engine
 from undilute.engines.locations import format_of
 from undilute.errors import UndiluteError, listing
-from undilute.records import Finding
+from undilute.spec.load import toml_key
 from undilute.spec.models import Source
 from undilute.sql.dialect import Dialect
 from undilute.sql.table import Needs, Table, select, when
 
 _TITLE_LINES = 12
+_NESTED = ("struct", "list", "map")
 _SQL = Dialect()
 
 
@@ -44,11 +50,6 @@ class TextFile:
         filled = when(starts, "true", f"COALESCE({', '.join(text.values())}) IS NOT NULL")
         return select(listed, table.sql, f"WHERE {filled}")
 
-    def check_columns(self, engine: Engine, needs: Needs) -> None:
-        if len(self.scans) > 1:
-            own = {path: list(engine.describe(f"FROM {scan}")) for path, scan in self.scans.items()}
-            _check_alike(engine, own, needs, refuse=bool(self.delimiter) and not needs.lenient)
-
     def check_quotes(self, engine: Engine) -> None:
         """Tab-separated files are often written without quoting, so two stray quotes can swallow rows."""
         swallowed = "contains(COLUMNS(*)::VARCHAR, chr(9)) AND contains(COLUMNS(*)::VARCHAR, chr(10))"
@@ -70,44 +71,40 @@ class TextFile:
         return next(iter(self.scans))
 
 
-def check_parquet(engine: Engine, paths: list[str], needs: Needs) -> None:
-    if len(paths) > 1:
-        listed = ", ".join(map(_path, paths))
-        own = engine.fetch(
-            f"SELECT file_name, list(name) FROM parquet_schema([{listed}]) GROUP BY 1 ORDER BY 1"
-        )
-        _check_alike(engine, dict(own), needs, refuse=False)
+@dataclass(frozen=True)
+class Layout:
+    """The columns of each of the files that are read together, in lower case."""
+
+    columns: dict[str, set[str]]
+
+    def lacking(self, column: str) -> list[str]:
+        return [path for path, names in self.columns.items() if column.casefold() not in names]
+
+    def check(self, needs: Needs) -> None:
+        """The rows of a file that lacks a column would pass for ones whose value is missing."""
+        for column in sorted(needs.roles):
+            lacking = self.lacking(column)
+            if 0 < len(lacking) < len(self.columns):  # a folder's name or a query may give it to all
+                raise UndiluteError(
+                    f"{lacking[0]} has no column {column!r}, which other files have. If it was renamed, make "
+                    f"the files alike. Otherwise say what it holds there, like fill = {{ {toml_key(column)} = 0 }}, "
+                    'with "" for a missing value.'
+                )
 
 
-def _check_alike(engine: Engine, own: dict[str, list[str]], needs: Needs, *, refuse: bool) -> None:
-    """The rows of a file that lacks a column pass for ones whose value is missing.
-
-    That is how Parquet and JSON gain a column. In a CSV it is more likely a header that was renamed.
-    """
-    for column in replace(needs, spare=set()).columns:
-        lacking = [path for path, names in own.items() if column.casefold() not in map(str.casefold, names)]
-        if lacking and refuse:
-            raise UndiluteError(f"{lacking[0]} has no column {column!r}, which the other files have.")
-        if 0 < len(lacking) < len(own):  # a folder's name may give it to all
-            message = (
-                f"{len(lacking):,} of {len(own):,} files, such as {Path(lacking[0]).name}, have no column "
-                f"{column!r}. It is NULL in their rows, which meet no condition on it. If that is wrong, use "
-                "COALESCE."
-            )
-            if (finding := Finding("missing_columns", "warning", None, message)) not in engine.findings:
-                engine.findings.append(finding)
+@dataclass(frozen=True)
+class Scan:
+    sql: str
+    layout: Layout
+    text: TextFile | None = None
 
 
-def scan(
-    engine: Engine, paths: list[str], source: Source, expected: list[str]
-) -> tuple[str, TextFile | None]:
+def scan(engine: Engine, paths: list[str], source: Source, expected: list[str]) -> Scan:
     formats = {format_of(path) for path in paths}
     if len(formats) > 1:
         raise UndiluteError(f"{source.table} matches files of several formats: {listing(sorted(formats))}.")
     if formats == {"parquet"}:
-        listed = f"read_parquet([{', '.join(map(_path, paths))}], union_by_name = true"
-        own = engine.describe(f"FROM {listed}, hive_partitioning = false)") if "=" in paths[0] else {}
-        return f"{listed}{_unshadowed(paths[0], own)})", None
+        return _parquet(engine, paths, source)
     if formats == {"json"}:
         file = TextFile({path: _json(engine, path) for path in paths})
     else:
@@ -116,9 +113,66 @@ def scan(
             raise UndiluteError(f"{source.table} matches files with different separators. Save them alike.")
         _, first_line, delimiter = sniffed[paths[0]]
         file = TextFile({path: found[0] for path, found in sniffed.items()}, first_line, delimiter)
-    if len(paths) == 1:
-        return file.scans[paths[0]], file
-    return "(" + " UNION ALL BY NAME ".join(f"SELECT * FROM {one}" for one in file.scans.values()) + ")", file
+    _check_copies(engine, file.scans)
+    if len(paths) == 1 and not source.fill:
+        return Scan(file.scans[paths[0]], Layout({}), file)
+    layout = _layout((path, engine.describe(f"FROM {one}")) for path, one in file.scans.items())
+    fills = {name: f"CAST({_fill(value)} AS VARCHAR)" for name, value in source.fill.items()}
+    parts = (_filled(one, path, layout, fills) for path, one in file.scans.items())
+    return Scan(f"({' UNION ALL BY NAME '.join(parts)})", _with_fills(layout, source), file)
+
+
+def _parquet(engine: Engine, paths: list[str], source: Source) -> Scan:
+    def together(some: list[str]) -> str:
+        listed = f"read_parquet([{', '.join(map(_path, some))}], union_by_name = true"
+        own = engine.describe(f"FROM {listed}, hive_partitioning = false)") if "=" in paths[0] else {}
+        return f"{listed}{_unshadowed(paths[0], own)})"
+
+    if len(paths) == 1 and not source.fill:
+        return Scan(together(paths), Layout({}))
+    _check_copies(engine, {path: f"read_parquet({_path(path)})" for path in paths})
+    schemas = f"parquet_schema([{', '.join(map(_path, paths))}])"
+    layout = _layout(engine.fetch(f"SELECT file_name, list(name) FROM {schemas} GROUP BY 1 ORDER BY 1"))
+    alike: dict[tuple[bool, ...], list[str]] = {}
+    for path, names in layout.columns.items():
+        alike.setdefault(tuple(name.casefold() in names for name in source.fill), []).append(path)
+    if not source.fill:
+        return Scan(together(paths), layout)
+    fills = {name: _fill(value) for name, value in source.fill.items()}
+    parts = (_filled(together(some), some[0], layout, fills) for some in alike.values())
+    return Scan(f"({' UNION ALL BY NAME '.join(parts)})", _with_fills(layout, source))
+
+
+def _layout(columns: Iterable[tuple[Any, ...]]) -> Layout:
+    return Layout({path: {name.casefold() for name in names} for path, names in columns})
+
+
+def _with_fills(layout: Layout, source: Source) -> Layout:
+    return _layout((path, [*names, *source.fill]) for path, names in layout.columns.items())
+
+
+def _fill(value: object) -> str:
+    if isinstance(value, date):
+        return f"{'TIMESTAMP' if isinstance(value, datetime) else 'DATE'} {_SQL.literal(str(value))}"
+    return "NULL" if value == "" else _SQL.constant(value)
+
+
+def _filled(scan: str, path: str, layout: Layout, fills: dict[str, str]) -> str:
+    lacked = (
+        f", {sql} AS {_SQL.quote(name)}"
+        for name, sql in fills.items()
+        if name.casefold() not in layout.columns[path]
+    )
+    return f"SELECT *{''.join(lacked)} FROM {scan}"
+
+
+def _check_copies(engine: Engine, scans: dict[str, str]) -> None:
+    """Parts with no rows are often alike, and do no harm."""
+    for one, other in locations.copies(list(scans)):
+        if engine.fetch(f"SELECT 1 FROM {scans[one]} LIMIT 1"):
+            raise UndiluteError(
+                f"{other} holds the same rows as {one}, so they would count twice. Remove one."
+            )
 
 
 def _path(path: str) -> str:
@@ -138,14 +192,40 @@ def _struct(types: dict[str, str]) -> str:
 
 
 def _json(engine: Engine, path: str) -> str:
-    """Scalars are read as text, so that ids and dates follow the same rules as in a CSV."""
+    """Scalars are read as text, so that ids and dates follow the same rules as in a CSV.
+
+    A nested one gets a column of its own for that, named like properties.plan.
+    """
     guessing = "sample_size = -1, field_appearance_threshold = 0, map_inference_threshold = -1"
     guessing += ", dateformat = 'iso', timestampformat = 'iso', hive_partitioning = false"
     described = engine.fetch(f"DESCRIBE SELECT * FROM read_json({_path(path)}, {guessing})")
-    types = {
-        name: kind if re.search(r"^(STRUCT|MAP)|\]$", kind) else "VARCHAR" for name, kind, *_ in described
-    }
-    return f"read_json({_path(path)}, columns = {_struct(types)}{_unshadowed(path, types)})"
+    guessed = {name: duckdb.dtype(kind) for name, kind, *_ in described}
+    types = {name: _plain_json(kind) if kind.id in _NESTED else "VARCHAR" for name, kind in guessed.items()}
+    scan = f"read_json({_path(path)}, columns = {_struct(types)}{_unshadowed(path, types)})"
+    fields = [
+        f", CAST({'.'.join(map(_SQL.quote, names))} AS VARCHAR) AS {_SQL.quote('.'.join(names))}"
+        for name, kind in guessed.items()
+        for names in _scalars([name], kind)
+        if ".".join(names) not in guessed
+    ]
+    return f"(SELECT *{''.join(fields)} FROM {scan})" if fields else scan
+
+
+def _plain_json(kind: Any) -> str:
+    """The type, with text for values of mixed type. As JSON, their strings would keep their quotes."""
+    if kind.id == "struct":
+        return f"STRUCT({', '.join(f'{_SQL.quote(name)} {_plain_json(one)}' for name, one in kind.children)})"
+    if kind.id == "list":
+        return f"{_plain_json(kind.child)}[]"
+    return "VARCHAR" if str(kind) == "JSON" else str(kind)
+
+
+def _scalars(names: list[str], kind: Any) -> Iterator[list[str]]:
+    if kind.id == "struct":
+        for name, child in kind.children:
+            yield from _scalars([*names, name], child)
+    elif kind.id not in _NESTED:
+        yield names
 
 
 def _csv(engine: Engine, path: str, source: Source, expected: list[str]) -> tuple[str, int, str]:

@@ -1,9 +1,12 @@
 """Which files a name means, and their format."""
 
 import glob
+import hashlib
 import re
+from collections.abc import Iterator
 from fnmatch import fnmatch
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 from undilute.errors import UndiluteError
 from undilute.output import expanded
@@ -12,8 +15,15 @@ _PARQUET = (".parquet", ".pq", ".parq")
 _JSON = (".json", ".jsonl", ".ndjson")
 _UNREADABLE = (".xlsx", ".xls", ".ods", ".zip", ".feather", ".arrow", ".pkl")
 SUFFIXES = (".csv", ".tsv", ".txt", ".gz", ".zst", *_PARQUET, *_JSON)
-_TABLE_LOGS = ("_delta_log", ".hoodie")
-_PART = re.compile(r"(part\D?)?\d[^.]*")  # as Hive and Athena name their files
+_COMPRESSED = {".gz": "gzip", ".zst": "zstd"}
+# What lies beside the data files of each kind of table.
+TABLE_LOGS = {"Delta": "_delta_log/*", "Hudi": ".hoodie/*", "Iceberg": "metadata/*.metadata.json*"}
+# What a folder of data may hold besides. Any other file might be data that we would miss.
+_NOT_DATA = re.compile(
+    r".*\.(md|rst|pdf|docx?|html?|png|jpe?g|svg|toml|ya?ml|ini|cfg|py|ipynb|r|sql|sh|crc|md5|sha\d*|lock|url)"
+    r"|readme|licen[cs]e|makefile|manifest|thumbs\.db|~\$.*",
+    re.IGNORECASE,
+)
 
 
 def find(name: str, folder: Path) -> list[str]:
@@ -24,18 +34,70 @@ def find(name: str, folder: Path) -> list[str]:
 def of_source(name: str, folder: Path) -> list[str]:
     """The same, unless reading them would count rows twice or miss some."""
     paths, is_folder = _matches(name, folder)
-    for parent in {parent for path in paths for parent in path.absolute().parents}:
-        if len(paths) > 1 and any((parent / log).is_dir() for log in _TABLE_LOGS):
+    check_plain_files(paths)
+    data = _data_files(paths, is_folder)
+    for path in paths if is_folder else ():
+        if path.suffix.lower() not in SUFFIXES and not _NOT_DATA.fullmatch(path.name):
+            cause = "is not CSV, Parquet or JSON lines" if path.suffix else "has no suffix to tell its format"
             raise UndiluteError(
-                f"{parent} is a Delta or Hudi table, whose files hold deleted rows too. Export it as plain "
-                "Parquet, or name it as a table of Spark."
+                f"{path} {cause}, so its rows would be missed. Save it as one of those or, if it holds no "
+                f"data, name the other files with a glob, like {str(Path(name) / '*.csv')!r}."
             )
-    if bare := [path for path in paths if is_folder and _PART.fullmatch(path.name)]:
-        raise UndiluteError(
-            f"{bare[0]} has no suffix to tell its format. Give it one, or read the files in a `query`, like "
-            "FROM read_parquet('folder/*')."
-        )
-    return _data_files(paths, is_folder)
+    for file in data:
+        _check_whole(Path(file))
+    return data
+
+
+def check_plain_files(paths: list[Path]) -> None:
+    """A table's log says which of its files and rows still count, so no part of it can be read without."""
+    for parent in sorted({parent for path in paths for parent in path.absolute().parents}):
+        for kind, log in TABLE_LOGS.items():
+            if any(parent.glob(log)):
+                raise not_plain_files(str(parent), kind)
+
+
+def not_plain_files(place: str, kind: str) -> UndiluteError:
+    return UndiluteError(
+        f"{place} is a table in {kind}'s format, whose files hold deleted rows too. Export it as plain "
+        "Parquet, or name it as a table of Spark."
+    )
+
+
+def _check_whole(path: Path) -> None:
+    """DuckDB reads a compressed file that was cut short as far as it goes, and says nothing."""
+    if codec := _COMPRESSED.get(path.suffix.lower()):
+        import pyarrow
+
+        try:
+            with pyarrow.input_stream(str(path), compression=codec) as stream:
+                while stream.read(1 << 22):
+                    pass
+        except OSError:
+            raise UndiluteError(f"{path} is cut short or damaged. Export or download it again.") from None
+
+
+def copies(paths: list[str]) -> Iterator[tuple[str, str]]:
+    """A file beside its own archive, or two with the same bytes in the same partition."""
+    alike: dict[object, list[str]] = {}
+    for path in paths:
+        partition = tuple(part for part in Path(path).parent.parts if "=" in part)
+        alike.setdefault(_uncompressed(path), []).append(path)
+        alike.setdefault((partition, Path(path).stat().st_size), []).append(path)
+    for key, group in alike.items():
+        first: dict[object, str] = {}
+        for path in group if len(group) > 1 else ():
+            same = first.setdefault(key if isinstance(key, str) else _digest(path), path)
+            if same != path:
+                yield same, path
+
+
+def _digest(path: str) -> bytes:
+    with Path(path).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
+
+
+def _uncompressed(path: str) -> str:
+    return re.sub(r"(?i)\.(gz|zst)$", "", path)
 
 
 def _data_files(paths: list[Path], is_folder: bool) -> list[str]:
@@ -45,6 +107,7 @@ def _data_files(paths: list[Path], is_folder: bool) -> list[str]:
 def _matches(name: str, folder: Path) -> tuple[list[Path], bool]:
     """The files, and whether the name is a folder's."""
     try:
+        name = unquote(urlsplit(name).path) if name.startswith("file:") else name
         path = folder / expanded(name)
         if path.is_file():
             return [path], False
@@ -73,7 +136,7 @@ def beside(name: str, folder: Path) -> list[str]:
 
 
 def format_of(path: str) -> str:
-    suffix = Path(re.sub(r"\.(gz|zst)$", "", path.lower())).suffix
+    suffix = Path(_uncompressed(path)).suffix.lower()
     if suffix in _UNREADABLE:
         raise UndiluteError(f"{path} is not CSV, Parquet or JSON lines. Save it as one of those.")
     return "parquet" if suffix in _PARQUET else "json" if suffix in _JSON else "csv"

@@ -3,18 +3,34 @@
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from undilute.engines import locations
 from undilute.output import expanded
 from undilute.sql.dialect import Dialect
 from undilute.sql.expressions import is_used_as_text
-from undilute.sql.table import Needs, Table
+from undilute.sql.table import Needs, Role, Table
 
 if TYPE_CHECKING:
     from sqlglot import exp
 
 _SQL = Dialect()
+# SQLGlot's names for what gives back one of the values of its first argument.
+_PICK_FIRST = {
+    "paren",
+    "nullif",
+    "min",
+    "max",
+    "anyvalue",
+    "first",
+    "last",
+    "argmin",
+    "argmax",
+    "order",
+    "filter",
+}
+_PICK_FIRST |= {"window", "ignorenulls", "firstvalue", "lastvalue", "lag", "lead"}
+_TABLE_READERS = ("delta_", "iceberg_", "glob")  # which take a folder as it is
 
 
 def named_files(query: str, folder: Path) -> list[str]:
@@ -51,6 +67,8 @@ def with_own_reading(query: str, tree: "exp.Expr", folder: Path, read: Callable[
                 changes.append((table.parts[0].meta["start"], table.parts[-1].meta["end"], sql))
         for path in _paths(table.this):
             if locations.find(path.name, folder):
+                if not table.this.name.lower().startswith(_TABLE_READERS):
+                    locations.of_source(path.name, folder)
                 sql = _SQL.literal(str(folder / expanded(path.name)))
                 changes.append((path.meta["start"], path.meta["end"], sql))
     for start, end, sql in sorted(changes, reverse=True):
@@ -72,7 +90,7 @@ def needs_of(tree: "exp.Expr", table: Table, ids: list[str]) -> Needs:
     from sqlglot import exp
 
     needs = Needs(lenient=True)
-    uses = [(name, "ids") for name in ids] + list(_uses(tree))
+    uses = [(name, "ids") for name in ids] + [*_id_sources(tree, ids), *_uses(tree)]
     aliases = [one for one in tree.find_all(exp.Alias) if isinstance(one.this, exp.Column)]
     roles: dict[str, set[str]] = {}
     for name, role in uses:
@@ -84,13 +102,65 @@ def needs_of(tree: "exp.Expr", table: Table, ids: list[str]) -> Needs:
         roles = {column: set() for column in table.columns} | roles
     hidden = any(map(_is_by_position, tree.walk()))
     for column, own in roles.items():
-        if "values" not in own and "text" in own:
-            needs.kept.add(column)
-        elif "values" not in own and "ids" in own:
-            needs.labels.add(column)
+        if own or hidden:
+            needs.add([(column, _reading(own, hidden))])
         else:
-            (needs.values if hidden or own & {"values", "keys"} else needs.spare).add(column)
+            needs.spare.add(column)
     return needs
+
+
+def _reading(uses: set[str], hidden: bool) -> Role:
+    """An id is never read as a number that could respell it, whatever else the query does with it."""
+    if "mixed ids" in uses or ("text" in uses and "values" not in uses):
+        return "text"
+    if "ids" in uses:
+        return "label"
+    return "value" if hidden or uses & {"values", "keys"} else "text"
+
+
+def _id_sources(tree: "exp.Expr", ids: list[str]) -> Iterator[tuple[str, str]]:
+    """The columns whose values end up as ids. Those that are alternatives must all be text, to fit together."""
+    from sqlglot import exp
+
+    names, seen = {name.casefold() for name in ids}, set[str]()
+    while fresh := names - seen:
+        seen |= fresh
+        for outputs in _outputs(tree):
+            if outputs[0].alias_or_name.casefold() in fresh:
+                values = [value for output in outputs for value in _alternatives(output.unalias())]
+                columns = [value.name for value in values if isinstance(value, exp.Column)]
+                as_text = len(set(columns)) > 1 and not any(value.is_number for value in values)
+                yield from ((name, "mixed ids" if as_text else "ids") for name in columns)
+                names |= {name.casefold() for name in columns}
+
+
+def _outputs(tree: "exp.Expr") -> "Iterator[tuple[exp.Expr, ...]]":
+    """Each column that a SELECT gives, with those that a union stacks under it."""
+    from sqlglot import exp
+
+    def branches(query: Any) -> list[Any]:
+        inner = query.unnest()
+        return (
+            branches(inner.left) + branches(inner.right) if isinstance(inner, exp.SetOperation) else [inner]
+        )
+
+    for query in tree.find_all(exp.Select, exp.SetOperation):
+        yield from zip(*(one.expressions for one in branches(query)), strict=False)
+
+
+def _alternatives(node: "exp.Expr") -> "list[exp.Expr]":
+    """What the value may be, through functions that pick one of their arguments."""
+    from sqlglot import exp
+
+    if isinstance(node, exp.Case):
+        picked = [*node.args["ifs"], node.args.get("default")]
+    elif isinstance(node, exp.If):
+        picked = [node.args.get("true"), node.args.get("false")]
+    elif node.key in ("coalesce", "greatest", "least"):
+        picked = list(node.iter_expressions())
+    else:
+        picked = [node.this] if node.key in _PICK_FIRST else []
+    return [value for one in picked if one for value in _alternatives(one)] if picked else [node]
 
 
 def _is_by_position(node: "exp.Expr") -> bool:

@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
-from undilute.engines import locations
+from undilute.engines import files, locations
 from undilute.engines.base import Engine, Row, Setup
 from undilute.engines.duck import DuckDB
 from undilute.errors import UndiluteError, missing_extra
@@ -126,7 +127,8 @@ class Spark(Engine):
             if hasattr(frame, "sparkSession"):
                 return self._named(self._own_view(frame), name)
             paths = [] if frame is not None else locations.of_source(name, self.setup.folder)
-            if "://" in name or (paths and {locations.format_of(path) for path in paths} == {"parquet"}):
+            is_parquet = {locations.format_of(path) for path in paths} == {"parquet"}
+            if ("://" in name and not paths) or (is_parquet and self._alike(source, paths)):
                 return self._parquet(name, paths)
         if frame is None and not paths:
             return self._table(self.dialect.qualified(name), name)
@@ -143,8 +145,29 @@ class Spark(Engine):
         ]
         return (f"WITH {', '.join(named)} " if named else "") + f"SELECT * FROM (\n{query}\n) AS query"
 
+    def _alike(self, source: Source, paths: list[str]) -> bool:
+        """Spark takes one file's columns for all, so local files that differ are read on the driver."""
+        columns = files.scan(self._on_driver(), paths, source, []).layout.columns.values()
+        return not source.fill and len(set(map(frozenset, columns))) <= 1
+
+    def _check_plain_files(self, url: str) -> None:
+        scheme, _, path = url.rstrip("/").partition("://")
+        for parent in accumulate(path.split("/"), lambda above, part: f"{above}/{part}"):
+            for kind, log in locations.TABLE_LOGS.items():
+                if self._exists(f"{scheme}://{parent}/{log}"):
+                    raise locations.not_plain_files(f"{scheme}://{parent}", kind)
+
+    def _exists(self, pattern: str) -> bool:
+        try:
+            with self._explained():
+                return bool(self.session.read.format("binaryFile").load(pattern).inputFiles())
+        except UndiluteError:
+            return False
+
     def _parquet(self, name: str, paths: list[str]) -> Table:
         self.files += paths
+        if not paths:
+            self._check_plain_files(name)
         folder = self.setup.folder / name
         # Spark's working folder need not be ours.
         local = [str(Path(path).absolute()) for path in ([folder] if folder.is_dir() else paths)]
@@ -154,14 +177,15 @@ class Spark(Engine):
     def _on_driver(self) -> DuckDB:
         """Local text files and frames are on the driver already, so DuckDB reads them by its usual rules."""
         self._local = self._local or self._cleanup.enter_context(DuckDB(self.setup))
-        self._local.findings = self.findings
         return self._local
 
     def typed(self, table: Table, source: Source, needs: Needs) -> Table:
         if table.sql not in self._local_tables:
             return table
         local = self._on_driver()
-        rows = local.to_arrow(local.typed(table, source, needs), needs.columns)
+        typed = local.typed(table, source, needs)
+        wanted = {*needs.columns, *(typed.read_as(*use) for use in needs.uses)}
+        rows = local.to_arrow(typed, wanted or list(typed.columns)[:1])
         with self._explained():
             return self._named(
                 self._view(self.session.createDataFrame(rows)), table.name, is_file=table.is_file

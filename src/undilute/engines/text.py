@@ -4,7 +4,6 @@ A reading is used only if it fits every value. Where two fit and disagree, the u
 """
 
 import re
-from contextlib import suppress
 from dataclasses import dataclass
 
 from undilute.engines.base import Engine
@@ -12,12 +11,14 @@ from undilute.engines.files import TextFile
 from undilute.errors import UndiluteError
 from undilute.spec.models import Source
 from undilute.sql.dialect import Dialect
-from undilute.sql.table import Needs, Table, when
+from undilute.sql.table import Needs, Role, Table, twin, when
 
 DOUBT, ALWAYS = "undilute_doubt", "true"
 _SQL = Dialect()
 _MISSING = "('', 'na', 'n/a', '#n/a', 'nan', 'null', 'none', 'nat', '<na>', '\\n')"
 _GAPS = "('NA', 'NaN', 'nan', '<NA>', '#N/A')"
+# More digits than a double holds, as in 1000007919.1700000011: an id, which a number would merge with others.
+_LONG_ID = "'-?([0-9]{16,}|[0-9]{9,}[.][0-9]{7,}[1-9][0-9]*)'"
 _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
 _NAMED_MONTHS = ("%d/%b/%Y", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%Y/%b/%d")
 
@@ -32,7 +33,8 @@ class Reading:
     def select(self, columns: list[str], source: str, *, flagged: bool = False) -> str:
         """`flagged` adds the column DOUBT, true in a row that would have led to other casts."""
         read = {name: f"undilute_{place}" for place, name in enumerate(self.casts)}
-        listed = [f"{read.get(name, _SQL.quote(name))} AS {_SQL.quote(name)}" for name in columns]
+        names = dict.fromkeys([*columns, *self.casts])
+        listed = [f"{read.get(name, _SQL.quote(name))} AS {_SQL.quote(name)}" for name in names]
         if flagged:
             doubt = " OR ".join(["false", *self.unseen])
             for name, cast in self.casts.items():  # or DuckDB would cast twice
@@ -43,20 +45,20 @@ class Reading:
 
 
 def read(engine: Engine, table: Table, source: Source, needs: Needs, file: TextFile | None = None) -> Reading:
-    found, unseen = {}, list[str]()
-    for name in needs.columns:
+    """A column takes its first use's reading, and gets a twin for each use that reads it otherwise."""
+    found, unseen = dict[str, str](), list[str]()
+    for name, role in needs.uses:
         if table.columns[name] != "text":
             continue
-        column = _TextColumn(engine, table, name, source, file, unseen)
-        if name in needs.times:
-            found[name] = column.time() or column.epoch() or column.refuse("a date", "`date_format`")
-        elif name in needs.numbers:
-            found[name] = column.whole() or column.number() or column.boolean() or column.refuse("a number")
-        elif name in needs.labels:
-            found[name] = column.label()
-        elif name in needs.values:
-            with suppress(*[UndiluteError] * needs.lenient):
-                found[name] = column.value()
+        raw = _SQL.quote(name)
+        try:
+            cast = _TextColumn(engine, table, name, source, file, unseen).read_as(role)
+        except UndiluteError:
+            if not (needs.lenient and role == "value"):
+                raise
+            cast = raw
+        if found.setdefault(name, cast) != cast:
+            found[twin(name, role)] = f"NULLIF(TRIM({raw}), '')" if file and cast == raw else cast
     return Reading({name: cast for name, cast in found.items() if cast != _SQL.quote(name)}, unseen)
 
 
@@ -100,6 +102,15 @@ class _TextColumn:
 
     def _place(self, value: str) -> str:
         return self.file.locate(self.engine, self.name, value) if self.file else self.table.name
+
+    def read_as(self, role: Role) -> str:
+        if role == "time":
+            return self.time() or self.epoch() or self.refuse("a date", "`date_format`")
+        if role == "number":
+            return self.whole() or self.number() or self.boolean() or self.refuse("a number")
+        if role == "text" or not self.file:  # text that came with its type is otherwise taken at its word
+            return _SQL.quote(self.name)
+        return self.label() if role == "label" else self.value()
 
     def whole(self) -> str | None:
         """Only if nothing is lost: 007 and 1.5 are not whole numbers."""
@@ -198,7 +209,7 @@ class _TextColumn:
         if not any(character.isdigit() for character in first):
             long_enough = self._example(f"length({self.sql}) > 1")  # t, f, y and n may be labels
             return (self.boolean() if long_enough else None) or self.sql
-        if self._example(f"{self.sql} SIMILAR TO '0[0-9]+'"):
+        if self._example(f"{self.sql} SIMILAR TO '0[0-9]+' OR {self.sql} SIMILAR TO {_LONG_ID}"):
             return self.sql
         return self.number() or self.time() or self._text_unless_numbers()
 

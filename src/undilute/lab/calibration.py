@@ -12,8 +12,9 @@ from undilute.analysis.metrics import Setup, set_up
 from undilute.analysis.prepared import Prepared, prepare
 from undilute.analysis.stratify import with_platform_weights
 from undilute.analysis.summary import Summariser, Summary
+from undilute.analysis.variants import planned_pair
 from undilute.engines.base import Engine
-from undilute.lab import lifts
+from undilute.lab import lifts, power
 from undilute.lab.splits import Batch, Pair, Splits, define_buckets
 from undilute.records import CHECK_ALPHA, Answer, Calibration, Finding
 from undilute.spec.models import Experiment
@@ -21,17 +22,17 @@ from undilute.sql.outcome import Outcome
 from undilute.sql.units import UNITS
 from undilute.stats.distributions import normal_bound
 from undilute.stats.inference import Estimate
-from undilute.stats.moments import Array
+from undilute.stats.moments import Array, divide
 from undilute.stats.sequential import Bound
 
-POWER_SCORE = normal_bound(2 * (1 - 0.8))
+_POWER = 0.8
+_POWER_SCORE = normal_bound(2 * (1 - _POWER))
 
 
 @dataclass(frozen=True)
 class Trial:
     splits: int
-    share: float
-    units: float
+    sizes: Array  # of control and treatment, in each phase
     seed: int
     bound: float  # the normal score that is significant
 
@@ -42,19 +43,33 @@ def calibrate(
     experiment = with_platform_weights(engine, experiment)
     prepared, analysis = prepare(engine, experiment, compared=False), experiment.analysis
     answer = Answer(kind="calibration", name=experiment.name, findings=audits.audit(prepared))
-    units = float(prepared.units[0] + min(prepared.units[1:], default=0))
+    sizes = _sizes(prepared, share)
+    units = round(sizes.sum())
     answer.findings += remove_real_effects(prepared)
-    control, variant = experiment.planned_shares
     bound = Bound(analysis.alpha, analysis.planned_units if analysis.sequential else None)
-    trial = Trial(
-        splits, share or variant / (variant + control), units, seed, float(bound.score(np.array([units]))[0])
-    )
+    trial = Trial(splits, sizes, seed, float(bound.score(np.array([units]))[0]))
     summariser = Summariser(prepared)
     for setup in set_up(prepared):
         answer.calibration += _metric(summariser, setup, trial, lift)
     answer.units = {"in each split": int(units)}
-    answer.settings = {"alpha": analysis.alpha, "splits": splits, "share": trial.share, "seed": seed}
+    answer.settings = {
+        "alpha": analysis.alpha,
+        "splits": splits,
+        "share": round(sizes[:, 1].sum() / sizes.sum(), 12),
+        "seed": seed,
+    }
     return answer
+
+
+def _sizes(prepared: Prepared, share: float | None) -> Array:
+    """As many units as control and the smallest variant have, split as each phase plans."""
+    units, pair = prepared.by_phase, planned_pair(prepared.experiment)
+    both = units[:, 0]
+    if len(prepared.units) > 1:
+        both = both + units[:, 1 + prepared.units[1:].argmin()]
+    if share:
+        return np.outer(both, [1 - share, share])
+    return np.asarray(divide(pair, pair.sum(1, keepdims=True)) * (both * pair.all(1))[:, None])
 
 
 def trigger_use(prepared: Prepared) -> TriggerUse:
@@ -130,17 +145,21 @@ def _metric(summariser: Summariser, setup: Setup, trial: Trial, lift: float | No
         return [replace(row, unavailable=effects.infinite(setup).message) for row in rows.values()]
     fitted = [summary for summary in every if not summary.method.unavailable]
     usable = [rows[summary.method.name] for summary in fitted]
-    define_buckets(fitted, trial.share, trial.seed)
+    define_buckets(fitted, trial.sizes, trial.seed)
     null = _run(
         f"A/A tests of {setup.name}", pairs_of(fitted, setup, use, setup.outcome), trial, lifted=False
     )
     for row, found in zip(usable, null, strict=True):
         _error_rates(row, found, setup.spec.sign, trial.bound)
-    if lift is None:
-        [headline] = [found for row, found in zip(usable, null, strict=True) if row.headline]
-        lift = setup.spec.sign * min(
-            (trial.bound + POWER_SCORE) * _relative_noise(headline), 10.0 if setup.spec.sign > 0 else 0.9
-        )
+    sign = setup.spec.sign if lift is None else int(np.sign(lift))
+    for row, summary, found in zip(usable, fitted, null, strict=True):
+        progress.step(f"Finding the smallest lift of {setup.name} that {row.method} detects")
+        guess = (trial.bound + _POWER_SCORE) * _relative_noise(found)
+        if row.method == "triggered":  # its noise is on the scale of the triggered part, and no lift is
+            guess = next(one.detectable_lift or guess for one in usable if one.method == "adjusted")
+        row.detectable_lift = detectable_lift(summary, setup, use, trial, sign * guess, _POWER)
+        if lift is None and row.headline:
+            lift = sign * (row.detectable_lift or min(guess, _largest_lift(sign)))
     treated = (
         lifts.lifted(prepared, setup.outcome, lift, trial.seed)
         if lift
@@ -155,13 +174,33 @@ def _metric(summariser: Summariser, setup: Setup, trial: Trial, lift: float | No
     return list(rows.values())
 
 
+def _largest_lift(sign: float) -> float:
+    return 100.0 if sign > 0 else 0.99
+
+
+def detectable_lift(
+    summary: Summary, setup: Setup, use: TriggerUse, trial: Trial, guess: float, wanted: float
+) -> float | None:
+    """The size of the smallest lift, in the direction of `guess`, that this method finds with this power."""
+    sign = math.copysign(1, guess)
+
+    def attempt(size: float) -> power.Tried | None:
+        treated = lifts.lifted(summary.source.prepared, setup.outcome, sign * size, trial.seed)
+        if isinstance(treated, str):
+            return None
+        splits = Splits(pairs_of([summary], setup, use, treated.outcome))
+        return power.Tried(abs(treated.lift), sign * splits.scores(trial.splits, trial.sizes, trial.seed))
+
+    return power.detectable(attempt, abs(guess), trial.bound, wanted, _largest_lift(sign)) if guess else None
+
+
 Runs = dict[str, Array]
 
 
 def _run(doing: str, pairs: list[Pair], trial: Trial, *, lifted: bool) -> list[Runs]:
     """What each split found, for each method."""
     found: list[list[Runs]] = []
-    for batches in Splits(pairs).run(trial.splits, trial.share, trial.units, trial.seed):
+    for batches in Splits(pairs).run(trial.splits, trial.sizes, trial.seed):
         progress.step(
             f"{doing}: {sum(len(done[0]['effect']) for done in found):,} of {trial.splits:,} splits"
         )
@@ -224,8 +263,9 @@ def _sensitivity(
     if own and plain:
         squares, raw_squares = (np.nan_to_num(runs["effect"] / _noise(runs)) ** 2 for runs in (null, raw[0]))
         root = math.sqrt(len(squares))
-        row.detectable_lift = abs(lift) * (bound + POWER_SCORE) / own
-        row.detectable_lift_error = row.detectable_lift * float(squares.std()) / 2 / root
+        row.detectable_lift_error = (
+            row.detectable_lift and row.detectable_lift * float(squares.std()) / 2 / root
+        )
         row.traffic_multiple = (own / plain) ** 2
         row.traffic_multiple_error = row.traffic_multiple * float((squares - raw_squares).std()) / root
 

@@ -12,12 +12,15 @@ from undilute.analysis.metrics import Setup, set_up
 from undilute.analysis.prepared import Prepared, prepare
 from undilute.analysis.stratify import with_platform_weights
 from undilute.analysis.summary import Summariser, Summary
+from undilute.analysis.variants import planned_pair
 from undilute.engines.base import Engine
 from undilute.lab import lifts, replay
-from undilute.lab.calibration import pairs_of, remove_real_effects, trigger_use
+from undilute.lab.calibration import Trial, detectable_lift, pairs_of, remove_real_effects, trigger_use
+from undilute.lab.power import reached
 from undilute.lab.splits import Pair, Splits, define_buckets
 from undilute.records import Answer, Finding, Plan
 from undilute.spec.models import Experiment
+from undilute.spec.values import label_key
 from undilute.stats.distributions import normal_bound
 from undilute.stats.estimator import Fit
 from undilute.stats.inference import Estimate
@@ -34,8 +37,7 @@ class Goal:
     lift: float | None
     power: float
     bound: float  # the normal score that is significant at the planned size
-    share: float  # the smallest variant's, of it and control
-    compared: float  # those two arms' share of all the units
+    pair: Array  # control's and the smallest variant's shares of each phase's units
 
     @property
     def score(self) -> float:
@@ -76,11 +78,12 @@ def plan(
 
 def _goal(experiment: Experiment, lift: float | None, power: float, arms: int) -> Goal:
     """With several variants, Holm's correction holds the first winner to α over their number."""
-    analysis, split = experiment.analysis, experiment.assignments and experiment.assignments.split
-    variants = len(split) - 1 if split else max(arms - 1, 1)
+    analysis, splits = experiment.analysis, experiment.assignments.splits if experiment.assignments else []
+    planned = {label_key(name) for split in splits for name, share in split.items() if share}
+    variants = max(len(planned) or arms, 2) - 1
     bound = Bound(analysis.alpha / variants, 1 if analysis.sequential else None).score(np.ones(1))[0]
-    control, variant = experiment.planned_shares if split else (1 / (variants + 1),) * 2
-    return Goal(lift, power, float(bound), variant / (variant + control), variant + control)
+    pair = planned_pair(experiment, arms)
+    return Goal(lift, power, float(bound), pair * pair.all(1, keepdims=True))
 
 
 def _from_logs(history: replay.History, goal: Goal, answer: Answer) -> None:
@@ -120,11 +123,15 @@ def _from_logs(history: replay.History, goal: Goal, answer: Answer) -> None:
 def _noise(summary: Summary, goal: Goal, units: Array) -> Array:
     """The standard error of the lift in an A/A test of this many units, for each view of the summary."""
     own, untriggered = summary.moments
-    scale = divide(units * goal.compared, own.count.sum((1, 2)))[:, None] * [1 - goal.share, goal.share]
+    prepared = summary.source.prepared
+    # Where only control's units are left, each stands for its share of its phase.
+    stands_for = divide(prepared.census.entered, prepared.by_phase.sum(1)).repeat(summary.method.width)
+    scale = divide(units, own.count[:, 0] @ stands_for)[:, None, None] * stands_for
+    scale = scale * goal.pair.T.repeat(summary.method.width, 1)
 
     def both_arms(moments: Moments) -> Moments:
         parts = moments.count, moments.total, moments.products
-        return Moments(*(part * scale.reshape(scale.shape + (1,) * (part.ndim - 2)) for part in parts))
+        return Moments(*(part * scale.reshape(scale.shape + (1,) * (part.ndim - 3)) for part in parts))
 
     estimate = Estimate(Fit(both_arms(own), summary.design, untriggered and both_arms(untriggered)), 1)
     return divide(estimate.se, estimate.comparison.base.value, np.nan)
@@ -154,7 +161,10 @@ def _size(setup: Setup, use: TriggerUse, summary: Summary, goal: Goal, have: flo
             else effects.infinite(setup).message,
         ), 1.0
     row.lift = goal.lift and (goal.lift if goal.lift < 0 else setup.spec.sign * goal.lift)
-    define_buckets([summary], goal.share, 0)
+    sizes = goal.pair * prepared.census.entered[:, None]
+    define_buckets([summary], sizes, 0)
+    trial = Trial(_SPLITS, sizes, 0, goal.bound)
+    row.detectable_lift = detectable_lift(summary, setup, use, trial, setup.spec.sign * usual, goal.power)
 
     def excess(lift: float) -> float | str:
         treated = lifts.lifted(prepared, setup.outcome, lift, 0)
@@ -163,11 +173,10 @@ def _size(setup: Setup, use: TriggerUse, summary: Summary, goal: Goal, have: flo
         if not treated.lift:  # too small to flip a value, and so to change the variance
             return 1.0
         pairs = pairs_of([summary], setup, use, treated.outcome)
-        return _excess(pairs, goal, have * (usual / treated.lift) ** 2, lift)
+        return _excess(pairs, goal, sizes * (usual / treated.lift) ** 2, lift)
 
-    at_usual = excess(setup.spec.sign * usual)
-    row.detectable_lift = usual * (1.0 if isinstance(at_usual, str) else math.sqrt(at_usual))
     if row.lift is None:
+        row.unavailable = None if row.detectable_lift else "No lift reaches this power on so few units."
         return row, 1.0
     factor = excess(row.lift)
     if isinstance(factor, str):
@@ -176,16 +185,14 @@ def _size(setup: Setup, use: TriggerUse, summary: Summary, goal: Goal, have: flo
     return row, factor
 
 
-def _excess(pairs: list[Pair], goal: Goal, units: float, lift: float) -> float:
+def _excess(pairs: list[Pair], goal: Goal, sizes: Array, lift: float) -> float:
     """Try the size out: a lift widens the spread, a cap shrinks the signal and whales bend the test."""
     splits, factor = Splits(pairs), 1.0
     for _ in range(3):
-        size = max(units * factor * goal.compared, _FEWEST_UNITS)
-        scores = np.sign(lift) * splits.scores(_SPLITS, goal.share, size)
-        # The score that is passed with the wanted power, smoothed over its neighbouring quantiles.
-        reached = np.quantile(scores, (1 - goal.power) * np.linspace(0.5, 1.5, 11)).mean()
-        change = (goal.score / max(reached + goal.score - goal.bound, goal.score / 3)) ** 2
-        factor = size / goal.compared / units * change
+        factor = max(factor, _FEWEST_UNITS / sizes.sum())
+        score = reached(np.sign(lift) * splits.scores(_SPLITS, sizes * factor), goal.power)
+        change = (goal.score / max(score + goal.score - goal.bound, goal.score / 3)) ** 2
+        factor *= change
         if abs(change - 1) < 0.15:
             break
     return float(factor)
@@ -197,8 +204,8 @@ def _days(row: Plan, summary: Summary, goal: Goal, excess: float, recent: Array)
     detectable = goal.score * _noise(summary, goal, units) * math.sqrt(excess)
     lift, worst_from_then = abs(row.lift or 0), np.fmax.accumulate(detectable[::-1])[::-1]
     # Early days know their noise badly, so a day counts only if every later one comes within a tenth.
-    reached = (detectable <= lift) & (worst_from_then <= 1.1 * lift)
-    enough = np.flatnonzero(reached & (summary.fit.evidence.sum((1, 2)) >= _FEWEST_UNITS))
+    suffices = (detectable <= lift) & (worst_from_then <= 1.1 * lift)
+    enough = np.flatnonzero(suffices & (summary.fit.evidence.sum((1, 2)) >= _FEWEST_UNITS))
     if len(enough):
         row.days, row.units_by_then = int(enough[0]) + 1, int(units[enough[0]])
     else:

@@ -6,20 +6,21 @@ from datetime import date, timedelta
 
 import numpy as np
 
-from undilute.analysis import clocks
 from undilute.analysis.binding import Bound, bind_events
 from undilute.analysis.prepared import Prepared, prepare
 from undilute.engines.base import Engine
 from undilute.errors import UndiluteError
 from undilute.records import Finding
+from undilute.sources.activity import as_date
 from undilute.spec import values
-from undilute.spec.models import Analysis, Assignments, Experiment, Metric, Window
+from undilute.spec.models import Analysis, Assignments, Experiment, Metric, Phase, Window
 from undilute.spec.values import DAY
 from undilute.sql.logs import Clock, Log
 from undilute.sql.outcome import total
 from undilute.sql.table import Stage, Table, flag, nested, number, select
 from undilute.sql.tallies import Part
 from undilute.sql.units import UNITS
+from undilute.stats import silence
 from undilute.stats.moments import Array
 
 _USUAL_REPLAY = 90  # days
@@ -74,7 +75,8 @@ class History:
                 name: self._without_columns(name, metric) for name, metric in experiment.metrics.items()
             },
         )
-        self.logs = bind_events(engine, self.experiment)
+        bound = bind_events(engine, self.experiment)
+        self.logs, self.activity = bound.events, bound.activity
         self._choose_days(duration or self._window_days(), past)
 
     def _assigned_from(self, past: Past, first: date, last: date) -> date | None:
@@ -112,9 +114,8 @@ class History:
     def _choose_days(self, duration: int | None, past: Past) -> None:
         """Replay what every source covers before the window, leaving at most half of it for covariates."""
         zone = self.window.timezone
-        spans = [self._span(log, log.clock) for log in self.logs if log.clock and (log.measures or log.fired)]
-        first = values.local(max(start for start, _ in spans), zone).date()
-        stop = values.local(min(end for _, end in spans), zone).date() + timedelta(days=1)
+        spans = [self._span(log) for log in self.logs if log.clock and (log.measures or log.fired)]
+        first, stop = max(start for start, _ in spans), min(end for _, end in spans) + timedelta(days=1)
         wanted = values.duration(self.window.history) // DAY if self.window.history else 0
         follow = math.ceil(values.duration(self.window.follow) / DAY) if self.window.follow else 0
         self.assigned_from = self._assigned_from(past, first - timedelta(1), stop - timedelta(follow + 1))
@@ -143,15 +144,22 @@ class History:
             )
             self.findings.append(Finding("short_history", "warning", None, message))
 
-    def _span(self, log: Log, clock: Clock) -> tuple[int, int]:
-        found = clocks.span(self.engine, log.table, clock, 7 * DAY)
-        if found is None:
+    def _span(self, log: Log) -> tuple[date, date]:
+        """The first and last days on which the source has its usual rows."""
+        days, rows = self.activity[log.key].by_day()
+        if not len(days):
             raise UndiluteError(f"{log.key}: no row has a time, so there is no history to plan from.")
-        first, last, stray = found
-        if stray:
-            message = f"{stray:,} rows of [{log.key}] lie over a week from the rest, and are not replayed."
+        first, last = silence.first_day(days, rows), silence.reach(days, rows).active
+        if log.through:
+            zone = self.window.timezone
+            return as_date(first), values.day_of(values.just_after(log.through, zone) - 1, zone)
+        if stray := int(rows[(days < first) | (days > last)].sum()):
+            message = (
+                f"[{log.key}] has its usual rows from {as_date(first)} to {as_date(last)}. The {stray:,} "
+                "outside those days are not replayed."
+            )
             self.findings.append(Finding("stray_times", "info", None, message))
-        return first, last
+        return as_date(first), as_date(last)
 
     def start(self, days: int) -> date:
         """The latest days are most like the coming ones, but real assignments must run from their start."""
@@ -182,11 +190,25 @@ class History:
             prepared = prepare(self.engine, self.experiment.changed(window=window), compared=False)
             prepared.pool_arms(only_control=False)
             return prepared
-        experiment = self.experiment.changed(
-            window=window, assignments=Assignments(table="history", unit="unit")
+        entries = Assignments(
+            table="history", unit="unit", time="entered", lead="0s", phases=self._phases(days)
         )
+        experiment = self.experiment.changed(window=window, assignments=entries)
         measured = [log for log in self.logs if log.measures or log.fired]
-        return prepare(self.engine, experiment, compared=False, bound=Bound(self._entries(days), measured))
+        return prepare(
+            self.engine, experiment, compared=False, bound=Bound(self._entries(days), measured, self.activity)
+        )
+
+    def _phases(self, days: int) -> list[Phase] | None:
+        """The planned ramp, begun on the replay's first day."""
+        zone, starts = self.window.timezone, self.experiment.phase_starts
+        if not (self.experiment.assignments and self.experiment.assignments.phases):
+            return None
+        shift = values.instant(self.start(days), zone) - starts[0]
+        return [
+            phase.model_copy(update={"start": values.local(start + shift, zone)})
+            for phase, start in zip(self.experiment.assignments.phases, starts, strict=True)
+        ]
 
     def _seen(self, days: int) -> str:
         """Every event of the last days, as `unit` and `entered`."""

@@ -66,7 +66,9 @@ def shown_rows(rows: list[Effect]) -> list[Effect]:
 
 
 def _effects(answer: Answer) -> Iterator[Section]:
-    everyone = (effect for effect in answer.effects if effect.segment is None)
+    everyone = (
+        effect for effect in answer.effects if effect.segment is None and _is_supported(effect, answer)
+    )
     columns = ["", "Control", "Effect", "Lift", f"{words.level(answer)} interval", "p", "Worth"]
     by_variant = grouped(everyone, lambda effect: effect.variant)
     for variant, effects in by_variant.items():
@@ -78,6 +80,12 @@ def _effects(answer: Answer) -> Iterator[Section]:
         notes = _reasons((f"{row.metric} {row.method}", row.unavailable) for row in effects)
         notes += _legend(answer) if variant == next(reversed(by_variant)) else []
         yield Section("effects", f"{variant} against {answer.control}", columns, lines, notes)
+
+
+def _is_supported(effect: Effect, answer: Answer) -> bool:
+    """Under any other design, these two rows can favour the wrong ranker."""
+    design = {"rct": "epi", "preference": "team_draft"}.get(effect.method)
+    return design is None or effect.headline or answer.settings.get("designs") == [design]
 
 
 def _effect_line(row: Effect) -> Line:
@@ -97,14 +105,21 @@ def _legend(answer: Answer) -> list[str]:
     notes = [f"▸ marks the headline. Worth: the traffic that {plain} needs to match it."]
     meanings = {
         "triggered": "only where the feature fired, so not the overall effect",
+        "outside": "everywhere else, as a part of the overall effect; the headline takes it to be 0",
         "capped": "the largest values are cut down to a cap",
         "population": "strata are weighted as on the whole platform",
         "typical": "the largest spenders count less",
-        "rct": "shown against unshown; biased unless the design is epi",
+        "rct": "shown against unshown items",
         "preference": "which ranker's items are chosen, not what recommending causes",
     }
-    methods = {effect.method for effect in answer.effects if effect.effect is not None}
+    methods = {
+        effect.method
+        for effect in answer.effects
+        if effect.effect is not None and _is_supported(effect, answer)
+    }
     notes += [f"{method}: {meaning}." for method, meaning in meanings.items() if method in methods]
+    if "ips" in methods:
+        notes.append("Lift is over what control's list causes, not over all of the outcome.")
     if answer.settings.get("sequential"):
         notes.append("Intervals and p-values stay right however often you look.")
     if not answer.verdicts:
@@ -133,13 +148,13 @@ def _rankers(answer: Answer) -> Iterator[Section]:
 def _trigger(answer: Answer) -> Iterator[Section]:
     if coverage := answer.coverage:
         sessions = "" if coverage.sessions is None else f" and {percent(coverage.sessions)} of sessions"
-        passed = sum(check.passed for check in answer.checks)
-        checked = f" {passed} of {len(answer.checks)} checks pass." if answer.checks else ""
+        passed = [check.passed for check in answer.checks if check.variant is not None]
+        checked = f" {sum(passed)} of {len(passed)} checks pass." if passed else ""
         note = f"{percent(coverage.units)} of units{sessions} trigger, under {coverage.scope} scope.{checked}"
         yield Section("trigger", "Trigger", [], [], [note])
     lines = [
         Line([
-            " · ".join(filter(None, [check.metric, check.compares, check.variant * (len(answer.units) > 2)])),
+            " · ".join(filter(None, [check.metric, check.compares, check.variant if len(answer.units) > 2 else None])),
             words.span(check.ci),
             p_value(check.p),
             "passes" if check.passed else "FAILS",
@@ -194,7 +209,10 @@ def _segments(answer: Answer) -> Iterator[Section]:
                     p_value(row.p_adjusted),
                 ]
                 lines.append(Line(["  " + words.segment(row.segment or {}), *numbers]))
-        yield Section("segments", f"By {' × '.join(by)}", columns, lines)
+        notes = _reasons(
+            (words.segment(row.segment or {}), row.unavailable) for row in effects if row.effect is None
+        )
+        yield Section("segments", f"By {' × '.join(by)}", columns, lines, notes)
 
 
 def _strata(answer: Answer) -> Iterator[Section]:
@@ -297,8 +315,8 @@ def _calibration(answer: Answer) -> Iterator[Section]:
         notes = _reasons((f"{row.metric} {row.method}", row.unavailable) for row in answer.calibration)
         notes.append(
             f"False wins and losses should each be near {percent(settings['alpha'] / 2)}, and coverage near "
-            f"{words.level(answer)}. ± is the simulation's own error. Detects: the lift for 80% power, were "
-            "the noise normal. Worth: the traffic that raw needs to match."
+            f"{words.level(answer)}. ± is the simulation's own error. Detects: the lift for 80% power. "
+            "Worth: the traffic that raw needs to match."
         )
         title = f"{settings['splits']:,} random splits, {percent(settings['share'])} to treatment"
         yield Section(

@@ -84,4 +84,9 @@ def subtitle(answer: Answer) -> str:
             "Effects are per item served."
         )
     look = answer.settings.get("as_of")
+    sizes = [
+        check.p for check in answer.checks if check.code == "sample_ratio_mismatch" and check.p is not None
+    ]
+    if sizes:
+        units += f" (test of the split: p {'' if sizes[0] < 0.001 else '= '}{p_value(sizes[0])})"
     return (f"Units: {units}." if units else "") + (f" As of {look}." if look else "")

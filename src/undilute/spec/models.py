@@ -1,6 +1,7 @@
 """The spec. docs/spec.md describes every key."""
 
 from datetime import date, datetime
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 from zoneinfo import ZoneInfo, available_timezones
@@ -28,6 +29,7 @@ METHODS = (
     "cuped",
     "adjusted",
     "triggered",
+    "outside",
     "diluted",
     "model6",
     "model7",
@@ -49,6 +51,18 @@ def _as_sql(value: object) -> object:
 def _duration(text: str) -> str:
     values.duration(text)
     return text
+
+
+def _not_zero(text: str) -> str:
+    if not values.duration(text):
+        raise ValueError("It must be longer than 0.")
+    return text
+
+
+def _two_arms(split: dict[str, float]) -> dict[str, float]:
+    if sum(share > 0 for share in split.values()) < 2:
+        raise ValueError("A test needs two variants with a share above 0.")
+    return split
 
 
 def _zone(name: str) -> str:
@@ -87,7 +101,8 @@ Label = Annotated[str, BeforeValidator(_scalar_label)]
 Expression = Annotated[
     str, BeforeValidator(_as_sql), Field(min_length=1, max_length=limits.EXPRESSION_CHARACTERS)
 ]
-Duration = Annotated[str, AfterValidator(_duration)]
+Delay = Annotated[str, AfterValidator(_duration)]
+Duration = Annotated[str, AfterValidator(_not_zero)]
 Moment = Annotated[datetime | date, BeforeValidator(values.moment)]
 Quantile = Annotated[float, AfterValidator(_quantile)]
 Weight = Annotated[float, Field(ge=0, le=1e15)]
@@ -105,6 +120,10 @@ class Source(Model):
     time: Name | None = None
     session: Name | None = None
     id: Name | None = None
+    where: Expression | None = None
+    through: Moment | None = None
+    resolution: Duration | None = None
+    fill: dict[Name, bool | int | float | str | datetime | date] = {}
     encoding: Name | None = None
     decimal: Literal[".", ","] | None = None
     date_format: Name | None = None
@@ -113,6 +132,8 @@ class Source(Model):
     def _one_origin(self) -> Self:
         if (self.table is None) == (self.query is None):
             raise ValueError("Give exactly one of `table` and `query`.")
+        if self.resolution and not self.time:
+            raise ValueError("`resolution` describes `time`, so name that column too.")
         return self
 
     @property
@@ -121,10 +142,42 @@ class Source(Model):
         return list(filter(None, (self.unit, self.session, self.id, getattr(self, "variant", None))))
 
 
+class Phase(Model):
+    start: Moment
+    split: Annotated[dict[Label, Weight], Field(min_length=1)]
+
+    @model_validator(mode="after")
+    def _someone(self) -> Self:
+        if not any(self.split.values()):
+            raise ValueError("Give some variant a share above 0.")
+        return self
+
+
 class Assignments(Source):
     variant: Name | None = None  # `plan` and `calibrate` need none
     control: Label | None = None
-    split: dict[Label, Annotated[float, Field(gt=0, le=1e15)]] | None = Field(default=None, min_length=2)
+    split: Annotated[dict[Label, Weight], AfterValidator(_two_arms)] | None = None
+    phases: Annotated[list[Phase], Field(min_length=1, max_length=limits.PHASES)] | None = None
+    lead: Delay | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.split and self.phases:
+            raise ValueError("Give `split` or `phases`, not both.")
+        if (self.phases or self.lead) and not self.time:
+            raise ValueError(
+                "`phases` and `lead` need the moment of assignment, so name its column as `time`."
+            )
+        if self.phases:
+            _two_arms({name: 1 for phase in self.phases for name, share in phase.split.items() if share})
+        return self
+
+    @property
+    def splits(self) -> list[dict[str, float]]:
+        """Each phase's planned split. Empty if none is declared."""
+        if self.phases:
+            return [phase.split for phase in self.phases]
+        return [self.split] if self.split else []
 
     def control_among(self, labels: list[str]) -> str | None:
         """Control is never guessed by sort order: it is named, or the only label that is control, A or 0."""
@@ -193,7 +246,7 @@ class Metric(Model):
     cap_at: Annotated[float | tuple[float, float], AfterValidator(_rising)] | None = None
     strata: Annotated[Strata, BeforeValidator(_auto)] | None = None
     focus: Literal["total", "typical"] = "total"
-    trigger: bool = True
+    trigger: bool | None = None
     better: Literal["higher", "lower"] = "higher"
     guardrail: Annotated[float, BeforeValidator(values.fraction)] | None = None
 
@@ -222,6 +275,11 @@ class Metric(Model):
     @property
     def expressions(self) -> list[str]:
         return self.ratio or [getattr(self, self.kind)]
+
+    @property
+    def uses_trigger(self) -> bool:
+        """A guardrail is there for harm that nobody expected, so it looks everywhere unless told not to."""
+        return self.guardrail is None if self.trigger is None else self.trigger
 
     @property
     def sign(self) -> int:
@@ -266,6 +324,8 @@ class Experiment(Model):
         except ValidationError as error:
             raise UndiluteError(explain_invalid(error, Experiment)) from None
         self._check_names()
+        if any(earlier >= later for earlier, later in pairwise(self.phase_starts)):
+            raise UndiluteError("assignments.phases: each `start` must come after the one before.")
 
     def _check_names(self) -> None:
         readers = {f"metrics.{name}": metric.events for name, metric in self.metrics.items()}
@@ -285,6 +345,20 @@ class Experiment(Model):
         return self.analysis.primary or (next(iter(self.metrics)) if len(self.metrics) == 1 else None)
 
     @property
+    def deciding(self) -> list[str]:
+        """The metrics that the verdict reads. Until a primary is named, any of them may be."""
+        return [
+            name
+            for name, metric in self.metrics.items()
+            if self.primary in (None, name) or metric.guardrail is not None
+        ]
+
+    @property
+    def phase_starts(self) -> list[int]:
+        phases = self.assignments.phases if self.assignments else None
+        return [values.instant(phase.start, self.window.timezone) for phase in phases or []]
+
+    @property
     def file(self) -> Path | None:
         return self._file
 
@@ -292,17 +366,6 @@ class Experiment(Model):
     def folder(self) -> Path:
         """What the spec's paths are relative to."""
         return self._file.parent if self._file else Path()
-
-    @property
-    def planned_shares(self) -> tuple[float, float]:
-        """Control's and the smallest variant's shares of the units."""
-        if self.assignments is None or self.assignments.split is None:
-            return 0.5, 0.5
-        split = dict(self.assignments.split)
-        whole, control = sum(split.values()), self.assignments.control_among(list(split))
-        if control is None:
-            raise UndiluteError(f"assignments.control: say which of {listing(split)} is control.")
-        return split.pop(control) / whole, min(split.values()) / whole
 
     def wants_typical(self, metric: Metric) -> bool:
         return metric.focus == "typical" or not {"typical", "all"}.isdisjoint(self.analysis.methods)

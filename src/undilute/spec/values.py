@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 from undilute.errors import UndiluteError
 
 SECOND = 1_000_000  # all times are microseconds since 1970, in UTC
-DAY = 86_400 * SECOND
+MINUTE, HOUR, DAY = 60 * SECOND, 3_600 * SECOND, 86_400 * SECOND
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _SECONDS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800}
 _DURATION = re.compile(
@@ -30,10 +30,16 @@ def label_key(text: str) -> str:
 
 def duration(text: str) -> int:
     found = _DURATION.fullmatch(text.strip())
-    seconds = float(found[1]) * _SECONDS[found[2][0].lower()] if found else 0
-    if not 0 < seconds < 4e9:
+    seconds = float(found[1]) * _SECONDS[found[2][0].lower()] if found else -1
+    if not 0 <= seconds < 4e9:
         raise ValueError(f'{text!r} is not a duration. Write a number and a unit, like "28d", "2w" or "12h".')
     return round(seconds * SECOND)
+
+
+def spelled_duration(microseconds: int) -> str:
+    """In the largest unit that divides it."""
+    unit = next((unit for unit in "dhm" if microseconds % (_SECONDS[unit] * SECOND) == 0), "s")
+    return f"{microseconds / SECOND / _SECONDS[unit]:g}{unit}"
 
 
 def fraction(value: object) -> float:
@@ -85,5 +91,12 @@ def offset(zone: str) -> int:
     return instant(date(2026, 1, 1), "UTC") - instant(date(2026, 1, 1), zone)
 
 
-def end_of_day(microseconds: int, zone: str) -> int:
-    return instant(local(microseconds, zone).date() + timedelta(days=1), zone)
+def just_after(value: date | datetime, zone: str) -> int:
+    """The first moment that is not within this day, or at this time."""
+    if isinstance(value, datetime):
+        return instant(value, zone) + 1
+    return instant(value + timedelta(days=1), zone)
+
+
+def day_of(microseconds: int, zone: str) -> date:
+    return local(microseconds, zone).date()

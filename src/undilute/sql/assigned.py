@@ -13,13 +13,13 @@ from undilute.sql.table import Stage, flag, nested, same, select
 ASSIGNED = "_assigned"
 USABLE = "_usable"
 NEAR, LED = "_near", "_led"
-LEAD = 5 * values.SECOND  # how far a request's trigger may come before its assignment
 
 
 class Status(IntEnum):
     ANALYSED = 0
     TIED = 1  # in several variants, and no earliest
     STILL_FOLLOWED = 2
+    UNPLANNED = 3  # entered before the first phase, or in an arm that its phase plans at 0
 
 
 @dataclass(frozen=True)
@@ -27,21 +27,21 @@ class Period:
     """The window in microseconds. `stop` is the earlier of its end and the end of `as_of`."""
 
     zone: str
-    start: int | None
-    end: int | None
-    as_of: int | None
-    history: int | None
-    follow: int | None
+    start: int | None = None
+    end: int | None = None
+    as_of: int | None = None
+    history: int | None = None
+    follow: int | None = None
+    lead: int = 0  # treatment may begin this long before the assignment is logged
+    led: int = 0  # a trigger up to this long before that is the unit's moment of assignment
+    complete: int | None = None  # the sources that decide have every row before this
     clock_change: int = 0  # the slack that keeps whole days whole when the clocks change
 
     @classmethod
     def of(cls, window: Window, as_of: date | datetime | None) -> "Period":
         zone = window.timezone
-        start, end, look = (
-            values.instant(value, zone) if value else None for value in (window.start, window.end, as_of)
-        )
-        if look is not None:
-            look = look + 1 if isinstance(as_of, datetime) else values.end_of_day(look, zone)
+        start, end = (values.instant(value, zone) if value else None for value in (window.start, window.end))
+        look = values.just_after(as_of, zone) if as_of else None
         history, follow = (
             values.duration(text) if text else None for text in (window.history, window.follow)
         )
@@ -50,6 +50,35 @@ class Period:
     @property
     def stop(self) -> int | None:
         return min((limit for limit in (self.end, self.as_of) if limit is not None), default=None)
+
+    @property
+    def matured(self) -> int | None:
+        """A unit whose `follow` runs past this is left out."""
+        return min((limit for limit in (self.stop, self.complete) if limit is not None), default=None)
+
+
+@dataclass(frozen=True)
+class Phases:
+    """When each phase starts, and the arms that it plans at 0. An experiment without any has one."""
+
+    starts: tuple[int, ...] = ()
+    closed: tuple[tuple[int, ...], ...] = ()
+
+    @property
+    def count(self) -> int:
+        return max(len(self.starts), 1)
+
+    @property
+    def sql(self) -> str:
+        return " + ".join(flag(f"__start >= {start}") for start in self.starts[1:]) or "0"
+
+    @property
+    def unplanned(self) -> str:
+        conditions = [f"__start < {self.starts[0]}"]
+        for phase, arms in enumerate(self.closed):
+            if arms:
+                conditions.append(f"({self.sql} = {phase} AND __arm IN ({', '.join(map(str, arms))}))")
+        return " OR ".join(conditions)
 
 
 @dataclass(frozen=True)
@@ -88,48 +117,62 @@ def usable(log: Log, period: Period, arm_sql: str) -> Stage:
 def assigned(
     log: Log,
     period: Period,
+    phases: Phases,
     attributes: list[Attribute],
     own: dict[str, str] | None,
     key: str,
     *,
     kept: bool,
-    led: bool,
 ) -> list[Stage]:
     """`own` holds further columns if there is one row per unit, and is None if rows must be grouped."""
     stages = [] if own is not None else _earliest_rows(log, attributes)
-    since = ("LEAST(__start, COALESCE(__led, __start))" if led else "__start") if log.clock else period.start
-    status = str(int(Status.ANALYSED))
-    if since is not None and period.follow and period.stop is not None:
-        status = (
-            f"{flag(f'{since} + {period.follow - period.clock_change} > {period.stop}')} * "
-            f"{int(Status.STILL_FOLLOWED)}"
-        )
+    since = _since(log, period)
+    reasons = {Status.TIED: "__tied"} if own is None else {}
+    if phases.starts:
+        reasons[Status.UNPLANNED] = phases.unplanned
+    if since is not None and period.follow and period.matured is not None:
+        reasons[Status.STILL_FOLLOWED] = f"{since} + {period.follow - period.clock_change} > {period.matured}"
+    cases = " ".join(f"WHEN {condition} THEN {int(reason)}" for reason, condition in reasons.items())
     columns = {"__key": key, "__arm": "__arm"} | (same("__unit") if log.unit else {})
     columns |= {} if since is None else {"__since": f"CAST({since} AS BIGINT)"}
+    columns |= {"__phase": phases.sql} if phases.count > 1 else {}
+    columns["__status"] = f"CASE {cases} ELSE 0 END" if reasons else "0"
     if own is None:
-        columns |= {
-            "__status": f"CASE WHEN __tied THEN {int(Status.TIED)} ELSE {status} END",
-            **same("__several"),
-        }
-        columns |= same(*(attribute.name for attribute in attributes))
+        columns |= same("__several", *(attribute.name for attribute in attributes))
     else:
-        columns |= {"__status": status, "__several": "0"} | {one.name: one.sql for one in attributes} | own
-    source = (stages[-1].name if stages else USABLE) + f" LEFT JOIN {LED} ON __unit = __who" * led
+        columns |= {"__several": "0"} | {one.name: one.sql for one in attributes} | own
+    source = stages[-1].name if stages else USABLE
+    if period.led:
+        source += f" LEFT JOIN {LED} ON __unit = __who"
     return [*stages, Stage(ASSIGNED, select(columns, source), kept)]
 
 
-def near_triggers(log: Log, dialect: Dialect, within: int) -> list[Stage]:
-    """Each trigger that shortly precedes a row of the assignments, with its `__lag`."""
+def _since(log: Log, period: Period) -> str | None:
+    if not log.clock:
+        return None if period.start is None else str(period.start)
+    logged = f"(__start - {period.lead})" if period.lead else "__start"
+    return f"COALESCE(__led, {logged})" if period.led else logged
+
+
+def near_triggers(log: Log, dialect: Dialect, lead: int, within: int, *, one_row_each: bool) -> list[Stage]:
+    """Each trigger that shortly precedes its unit's assignment, with its `__lag`."""
     own = rows(replace(log, stage=f"{log.stage}_near", id=None), dialect)
     fired = select({"__who": "__unit", "__at": "__start", "__last": "__time"}, own.name, f"WHERE {log.fired}")
-    columns = same("__who", "__at") | {"__lag": "__start - __last"}
-    joined = f"{USABLE} JOIN {nested(fired, 'fired')} ON __unit = __who"
-    return [own, Stage(NEAR, select(columns, joined, f"WHERE __start - __last BETWEEN 1 AND {within}"))]
+    entries = select({"__unit": "__unit", "__entry": f"__start - {lead}"}, USABLE)
+    if not one_row_each:
+        entries = select({"__unit": "__unit", "__entry": f"MIN(__start) - {lead}"}, USABLE, "GROUP BY __unit")
+    columns = same("__who", "__at") | {"__lag": "__entry - __at"}
+    joined = f"{nested(entries, 'entries')} JOIN {nested(fired, 'fired')} ON __unit = __who"
+    return [
+        own,
+        Stage(NEAR, select(columns, joined, f"WHERE __last < __entry AND __entry - __at <= {within}")),
+    ]
 
 
-def leading_triggers(log: Log, dialect: Dialect) -> list[Stage]:
+def leading_triggers(log: Log, dialect: Dialect, period: Period, *, one_row_each: bool) -> list[Stage]:
     firsts = select({"__who": "__who", "__led": "MIN(__at)"}, NEAR, "GROUP BY __who")
-    return [*near_triggers(log, dialect, LEAD), Stage(LED, firsts)]
+    near = near_triggers(log, dialect, period.lead, period.led, one_row_each=one_row_each)
+    return [*near, Stage(LED, firsts)]
 
 
 def _earliest_rows(log: Log, attributes: list[Attribute]) -> list[Stage]:

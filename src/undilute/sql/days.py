@@ -53,7 +53,7 @@ class DayPlan:
             for name, tally in self.plan.live_tallies(source).items()
         }
         columns = {"__key": "__key", "__day": self._day("__time")} | nothing | values
-        return select(columns, source.parted, "WHERE __left_out = 0 AND __phase = 0")
+        return select(columns, source.parted, "WHERE __left_out = 0 AND __era = 0")
 
     @property
     def _entry(self) -> str:

@@ -9,7 +9,7 @@ from undilute.sql.table import Stage, flag, group_by, nested, same, select, when
 from undilute.sql.tallies import HISTORY, LIVE, LeftOut, Part, Tally, tallies
 
 TRIGGERED = "_triggered"
-_CAN_TRIGGER = f"__left_out IN (0, {int(LeftOut.EARLY)})"
+_CAN_TRIGGER = f"__left_out IN (0, {int(LeftOut.EARLY)}, {int(LeftOut.DOUBTFUL)})"
 
 
 @dataclass(frozen=True)
@@ -61,6 +61,10 @@ class Events:
     def _pieces(self) -> str:
         return f"{self.log.stage}_sessions" if self.log.by_session else f"{self.log.stage}_placed"
 
+    @property
+    def _latest(self) -> str:
+        return "__latest" if self.log.clock and self.log.clock.doubted else "__time"
+
     def before_trigger(self) -> list[Stage]:
         stages = [self._placed(), *([self._sessions()] if self.log.by_session else [])]
         return stages + ([self._first_trigger()] if self.fires else [])
@@ -70,6 +74,9 @@ class Events:
         log, reasons = self.log, {LeftOut.UNMATCHED: "__status IS NULL"}
         reasons |= {LeftOut.REPEATED: "__repeat"} if log.id else {}
         reasons |= {LeftOut.UNTIMED: "__time IS NULL"} if log.clock else {}
+        if self._latest != "__time" and self.assignment_is_timed:
+            analysed = f"__status = {int(Status.ANALYSED)}"
+            reasons[LeftOut.DOUBTFUL] = f"{analysed} AND __time < __since AND __latest >= __since"
         reasons |= {LeftOut.OUTSIDE: " OR ".join([f"__status <> {int(Status.ANALYSED)}", *self._outside()])}
         if log.clock and self.period.start is not None and not log.is_assignments:
             reasons[LeftOut.EARLY] = f"__time < {self.period.start} AND __time >= __since"
@@ -79,12 +86,12 @@ class Events:
             recent = when(
                 f"__time >= __since - {self.period.history // 4}", str(Part.RECENT), str(Part.OLDER)
             )
-            part = when("__time >= __since", part, recent)
+            part = when(f"{self._latest} >= __since", part, recent)
         columns = {
             "logged.*": "logged.*",
             "__key": "__key",
             "__left_out": f"CASE {cases} ELSE 0 END",
-            "__phase": part,
+            "__era": part,
         }
         source = f"{USABLE if log.is_assignments else log.rows} AS logged"
         joined = f"{source} LEFT JOIN {ASSIGNED} ON logged.__unit = {ASSIGNED}.__unit"
@@ -111,12 +118,13 @@ class Events:
             "__left_out": "__left_out",
             "__session": when(counted, "__session"),
         }
-        apart = [f"(__phase = {int(Part.TOUCHED)})"] if self.has_history else []
+        apart = [f"(__era = {int(Part.TOUCHED)})"] if self.has_history else []
         if log.has_loose_rows:
             alone = (["__time"] if log.clock else []) + ([flag(log.fired)] if log.fired else [])
             apart += [when(f"{counted} AND __session IS NULL", sql) for sql in alone]
-        columns = keys | {"__phase": "MIN(__phase)", "__rows": "COUNT(*)"}
+        columns = keys | {"__era": "MIN(__era)", "__rows": "COUNT(*)"}
         columns |= {"__start": "MIN(__start)", "__time": "MAX(__time)"} if log.clock else {}
+        columns |= {self._latest: f"MAX({self._latest})"} if log.clock else {}
         columns |= {"__opened": "MIN(__time)"} if log.clock and self.firing and not self.fires else {}
         columns |= {"__fired": f"MAX({flag(log.fired)})"} if log.fired else {}
         for measure in log.measures:
@@ -137,7 +145,7 @@ class Events:
     @property
     def _fired(self) -> str:
         fired = "__fired = 1" if self.log.by_session else self.log.fired
-        return f"{fired} AND __phase = {int(Part.TOUCHED)} "
+        return f"{fired} AND __era = {int(Part.TOUCHED)} "
 
     def _first_trigger(self) -> Stage:
         columns = {"__whose": "__key", "__first": "MIN(__start)" if self.log.clock else "0"}
@@ -167,7 +175,7 @@ class Events:
         # A row of the assignments may hold outcomes from long after its time.
         if not (self.log.clock and firing.log.clock and (self.fires or not self.log.is_assignments)):
             return "__whose IS NULL"
-        earlier = "__time < __first"
+        earlier = f"{self._latest} < __first"
         if self._knows_fired_sessions:  # a triggered session counts whole, though its rows here come earlier
             earlier += " AND __hit IS NULL"
         elif self.log.by_session and not self.fires:
@@ -178,13 +186,13 @@ class Events:
 
     def after_trigger(self) -> Stage:
         """Split the experiment's rows at the first trigger. Ties and doubts go to the touched part."""
-        source, part = self._pieces, "__phase"
+        source, part = self._pieces, "__era"
         if firing := self.firing:
             source += f" LEFT JOIN {TRIGGERED} ON __key = __whose"
             source += self._join_fired_sessions(firing) if self._knows_fired_sessions else ""
             later = self._untriggered_session and f" WHEN {self._untriggered_session} THEN {int(Part.LATER)}"
             before = f"WHEN {self._before(firing)} THEN {int(Part.BEFORE)}"
-            part = f"CASE WHEN __phase > 0 THEN __phase {before}{later or ''} ELSE 0 END"
+            part = f"CASE WHEN __era > 0 THEN __era {before}{later or ''} ELSE 0 END"
         return Stage(self.parted, select({f"{self._pieces}.*": f"{self._pieces}.*", "__part": part}, source))
 
     def _join_fired_sessions(self, firing: Firing) -> str:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from undilute import limits
 from undilute.errors import UndiluteError
 from undilute.sql.dialect import Dialect
-from undilute.sql.table import Table
+from undilute.sql.table import Role, Table
 
 if TYPE_CHECKING:
     from sqlglot import exp
@@ -32,34 +32,48 @@ class Expression:
     text: str  # as the user wrote it
     sql: str
     columns: tuple[str, ...]
-    textual: frozenset[str] = frozenset()  # columns that it uses as text, so that 1.10 must stay 1.10
-    tested: frozenset[str] = frozenset()  # columns that it only tests for NULL
+    uses: tuple[tuple[str, Role], ...] = ()  # each column as the source names it, and how it must be read
     column: str | None = None  # set if the expression is just a column
 
 
 def read(
-    text: str, table: Table, dialect: Dialect, *, per_session: bool = False, where: str = ""
+    text: str,
+    table: Table,
+    dialect: Dialect,
+    role: Role = "number",
+    *,
+    per_session: bool = False,
+    where: str = "",
 ) -> Expression:
-    """An expression over a row or, `per_session`, an aggregate over the session's rows that meet `where`."""
+    """An expression over a row or, `per_session`, an aggregate over the session's rows that meet `where`.
+
+    `role` is how to read it if it is just a column.
+    """
     # The common cases need no parser, and so do not pay for importing one.
     if not per_session and (column := table.lookup(text)) is not None:
-        return Expression(text, dialect.quote(column), (column,), column=column)
+        return _bare(text, column, role, table, dialect)
     if re.fullmatch(r"\d{1,15}", text):
         return Expression(text, text, ())
     from sqlglot import exp
 
     tree = _parse(text, dialect.name).copy()
-    columns = _resolve_columns(tree, table, dialect)
+    uses = _resolve_columns(tree, table)
+    columns = tuple(dict.fromkeys(table.read_as(*use) for use in uses))
     _check_aggregates(tree, text, per_session)
     if isinstance(tree, exp.Column) and not tree.table:
-        return Expression(text, dialect.quote(columns[0]), columns, column=columns[0])
+        return _bare(text, uses[0][0], role, table, dialect)
     sql = text
     if per_session:
         _aggregate_booleans(tree, table, dialect)
     changed = [_boolean_arithmetic(tree, table), _wide_products(tree, table), per_session]
-    if any(changed) or dialect.name != "duckdb" or any(column not in text for column in columns):
+    if any(changed) or dialect.name != "duckdb" or any(one not in text or "." in one for one in columns):
         sql = _portable(tree, where, dialect).sql(dialect.name, comments=False)
-    return Expression(text, f"({sql}\n)" if "--" in sql else f"({sql})", columns, *_uses(tree))
+    return Expression(text, f"({sql}\n)" if "--" in sql else f"({sql})", columns, uses)
+
+
+def _bare(text: str, column: str, role: Role, table: Table, dialect: Dialect) -> Expression:
+    read = table.read_as(column, role)
+    return Expression(text, dialect.quote(read), (read,), ((column, role),), read)
 
 
 def one_statement(text: str, dialect: Dialect) -> str:
@@ -125,16 +139,19 @@ def _function_name(node: "exp.Func") -> str:
     return (node.name if node.key.startswith("anonymous") else node.sql_name()).lower()
 
 
-def _resolve_columns(tree: "exp.Expr", table: Table, dialect: Dialect) -> tuple[str, ...]:
-    """The table's columns that the tree reads, which it is made to spell as the table does."""
+def _resolve_columns(tree: "exp.Expr", table: Table) -> tuple[tuple[str, Role], ...]:
+    """The tree's uses of the table's columns. It is made to name the column that each of them reads."""
     from sqlglot import exp
 
-    found = []
-    for node in tree.find_all(exp.Column):
-        identifier = node.parts[0]  # in a.b, the column is the struct a
-        found.append(table.find(identifier.name))
-        identifier.replace(exp.to_identifier(found[-1], quoted=True))
-    return tuple(dict.fromkeys(found))
+    uses: list[tuple[str, Role]] = []
+    for node in list(tree.find_all(exp.Column)):
+        # In a.b the column is the struct a, unless the reader has given that field a column of its own.
+        if field := table.lookup(".".join(part.name for part in node.parts)):
+            for key in ("table", "db", "catalog"):
+                node.set(key, None)
+        uses.append((field or table.find(node.parts[0].name), "text" if is_used_as_text(node) else "value"))
+        node.parts[0].replace(exp.to_identifier(table.read_as(*uses[-1]), quoted=True))
+    return tuple(dict.fromkeys(uses))
 
 
 def _check_aggregates(tree: "exp.Expr", text: str, per_session: bool) -> None:
@@ -152,20 +169,6 @@ def _check_aggregates(tree: "exp.Expr", text: str, per_session: bool) -> None:
             else "count(*)"
         )
         raise UndiluteError(f'With per = "session", write an aggregate such as {example}, not {text!r}.')
-
-
-def _uses(tree: "exp.Expr") -> tuple[frozenset[str], frozenset[str]]:
-    """The columns that are only used as text, and those that are only tested for NULL."""
-    from sqlglot import exp
-
-    uses: dict[str, set[str]] = {}
-    for node in tree.find_all(exp.Column):
-        use = (
-            "tested" if isinstance(node.parent, exp.Is) and node.parent.expression == exp.null() else "value"
-        )
-        uses.setdefault(node.parts[0].name, set()).add("text" if is_used_as_text(node) else use)
-    textual = frozenset(name for name, own in uses.items() if own - {"tested"} == {"text"})
-    return textual, frozenset(name for name, own in uses.items() if own == {"tested"})
 
 
 def is_used_as_text(node: "exp.Expr") -> bool:

@@ -98,12 +98,14 @@ class InterleavedPlan:
 
     def gains(self) -> Stage:
         """Each listed item's outcome. Where there are times, only what followed its first listing counts."""
-        source, counts, early = OUTCOMES, "TRUE", "FALSE"
+        source, counts, early, doubtful = OUTCOMES, "TRUE", "FALSE", "FALSE"
         if self.timed:
             source += f" JOIN {CREDITED} ON __buyer = __unit AND __bought = __item"
             counts, early = "(__at >= __when OR __when IS NULL)", "__at < __when"
+            doubtful = "__at < __when AND __latest >= __when"
         columns = same("__buyer", "__bought") | {"__y": f"SUM({when(counts, '__value')})"}
         columns |= {"__counted": f"SUM({flag(counts)})", "__early": f"SUM({flag(early)})"}
+        columns["__doubtful"] = f"SUM({flag(doubtful)})"
         return Stage("_gains", select(columns, source, "GROUP BY __buyer, __bought"))
 
     def scores(self) -> Stage:
@@ -114,6 +116,7 @@ class InterleavedPlan:
                 "__outcome": "COALESCE(__y, 0)",
                 "__matched": "COALESCE(__counted, 0)",
                 "__too_early": "COALESCE(__early, 0)",
+                "__rounded": "COALESCE(__doubtful, 0)",
                 "__weight": share(weight, "__served"),
                 # Over draws, the weight's mean square, and its mean cube divided by that.
                 "__square": when(_CERTAIN, "0", share("1 / (__p * (1 - __p))", "(__served * __served)")),
@@ -127,6 +130,7 @@ class InterleavedPlan:
             "items": "COUNT(*)",
             "matched": "SUM(__matched)",
             "early": "SUM(__too_early)",
+            "rounded": "SUM(__rounded)",
             "redrawn": "SUM(__redrawn)",
             "switched": "SUM(__switched)",
             "harmed": f"SUM({harm})",
@@ -170,12 +174,15 @@ class InterleavedPlan:
         side, told = _side(ranker), f"__blind{ranker} = 0 AND {self.met(ranker)}"
         unshared, square = f"{told} AND {side} <> 0", "__square * __outcome * __outcome"
         sums = {name: when(told, f"{side} * __weight * {sql}", "0") for name, sql in self._values.items()}
+        # The same per unit, and not per item served.
+        sums |= {f"whole_{name}": f"({sql}) * __served" for name, sql in sums.items()}
         sums |= {"told": flag(told), "differs": when(self.met(ranker), f"ABS({side})", "0")}
         # The score's second and third moments, if showing an item changed nothing.
         sums["null_square"] = when(unshared, square, "0")
         sums["null_cube"] = when(unshared, f"{square} * {side} * __lean * __outcome", "0")
         if self.predicted:
             sums["spread"] = when(unshared, "__square * __guess * __guess", "0")
+            sums["whole_spread"] = f"({sums['spread']}) * __served * __served"
         return sums
 
 

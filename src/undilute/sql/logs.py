@@ -4,8 +4,11 @@ Our own columns start with two underscores and our stages with one, so they cann
 """
 
 from dataclasses import dataclass, field
+from datetime import date
 
+from undilute.spec import values
 from undilute.spec.models import Kind
+from undilute.spec.values import DAY, HOUR, MINUTE
 from undilute.sql.dialect import Dialect
 from undilute.sql.table import ColumnType, Stage, Table, nested, select, when
 
@@ -19,8 +22,9 @@ class Clock:
     zone: str
     microseconds_per_step: float = 1  # for times given as a count since 1970
     daily: bool = False
-    partly_daily: bool = False  # many rows, but not all, have a day and no time
-    tick: int = 1  # the resolution of times finer than a day, in microseconds
+    tick: int = 1  # a step under a day that divides every time, in microseconds
+    declared: int | None = None  # the source's `resolution`. Times that fall on it were rounded.
+    doubted: tuple[int, ...] = ()  # steps on which more times fall than chance explains, longest first
 
     def start(self, dialect: Dialect) -> str:
         column = dialect.quote(self.column)
@@ -39,13 +43,39 @@ class Clock:
     def at_midnight(self, dialect: Dialect) -> str:
         return f"{self.local(dialect)} = CAST(CAST({self.local(dialect)} AS DATE) AS TIMESTAMP)"
 
+    def grids(self, step: int, dialect: Dialect) -> list[str]:
+        """Each way to fall on this step. Hours may be UTC's or the zone's, half an hour apart in India."""
+        origins = sorted({0, values.offset(self.zone) % HOUR % step if step < DAY else 0})
+        return [f"({self.start(dialect)} + {origin}) % {min(step, DAY)} = 0" for origin in origins]
+
+    def on_step(self, step: int, dialect: Dialect) -> str:
+        return " OR ".join(self.grids(step, dialect))
+
+    def _end_of_day(self, dialect: Dialect) -> str:
+        return f"({dialect.microseconds(dialect.next_day(self.local(dialect)), 'date', self.zone)} - 1)"
+
+    def _rounded_to(self, step: int, otherwise: str, dialect: Dialect) -> str:
+        """The end of this step, for a time that falls on its start."""
+        ends = when(self.on_step(step, dialect), f"{self.start(dialect)} + {step - 1}", otherwise)
+        if step < DAY or self.zone == "UTC":
+            return ends
+        # Every zone's midnight is on a quarter of UTC's hour, and asking the zone is slow.
+        midnight = when(self.at_midnight(dialect), f"{self._end_of_day(dialect)} + {step - DAY}", ends)
+        return when(self.on_step(15 * MINUTE, dialect), midnight, otherwise)
+
     def last(self, dialect: Dialect) -> str:
         """The last moment at which the row could have happened, so that no later event passes for history."""
+        if self.daily:
+            return self._end_of_day(dialect)
         exact = self.start(dialect) if self.tick == 1 else f"({self.start(dialect)} + {self.tick - 1})"
-        day = f"({dialect.microseconds(dialect.next_day(self.local(dialect)), 'date', self.zone)} - 1)"
-        return (
-            day if self.daily else when(self.at_midnight(dialect), day, exact) if self.partly_daily else exact
-        )
+        return self._rounded_to(self.declared, exact, dialect) if self.declared else exact
+
+    def latest(self, dialect: Dialect) -> str:
+        """The same, if every time that looks rounded was."""
+        sql = self.last(dialect)
+        for step in reversed(self.doubted):
+            sql = self._rounded_to(step, sql, dialect)
+        return sql
 
 
 @dataclass(frozen=True)
@@ -58,6 +88,7 @@ class Measure:
     values: tuple[str, ...]
     where: str | None
     per_session: bool
+    columns: frozenset[str] = frozenset()  # that its values read
 
 
 @dataclass
@@ -73,6 +104,7 @@ class Log:
     session: str | None = None
     id: str | None = None
     clock: Clock | None = None
+    through: date | None = None
     measures: list[Measure] = field(default_factory=list)
     fired: str | None = None
     has_loose_rows: bool = False  # some row has no session
@@ -106,18 +138,6 @@ def _operand(table: Table, name: str, dialect: Dialect) -> str:
     return f"CAST({column} AS BIGINT)" if kind == "integer" else column
 
 
-def identifier(table: Table, name: str, kinds: set[ColumnType], dialect: Dialect) -> str:
-    """An id in a form that matches the same id in sources whose ids have these types."""
-    column, kind = cleaned(table, name, dialect), table.columns[name]
-    if kinds <= {"integer", "float"}:
-        mixed = kind == "float" and len(kinds) > 1
-        return when(f"{column} = FLOOR({column})", f"CAST({column} AS BIGINT)") if mixed else column
-    if kinds == {"text"}:
-        return f"NULLIF(CAST({column} AS {dialect.string}), '')"
-    text = dialect.as_text(column, kind)
-    return dialect.without_point_zero(text) if kind == "text" else text
-
-
 def rows(log: Log, dialect: Dialect, *, trusting: bool = False) -> Stage:
     """`trusting` leaves NaN in plain columns, where it will show in the sums."""
     columns = {
@@ -128,6 +148,7 @@ def rows(log: Log, dialect: Dialect, *, trusting: bool = False) -> Stage:
     ours = {"__unit": log.unit, "__session": log.session, "__id": log.id, **log.extra}
     if log.clock:
         ours |= {"__start": log.clock.start(dialect), "__time": log.clock.last(dialect)}
+        ours |= {"__latest": log.clock.latest(dialect)} if log.clock.doubted else {}
     columns |= {name: sql for name, sql in ours.items() if sql}
     sql = select(columns or {"__one": "1"}, f"{log.table.sql} AS source")
     if log.id:

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Literal
 
 from undilute.sql.outcome import ONE, TRIGGERED, Column, Outcome, Parts, Triggering, share, total
+from undilute.sql.table import number
 from undilute.sql.tallies import HISTORY, LIVE, Part
 
 Scope = Literal["user", "session"]
@@ -141,6 +142,22 @@ def triggered(outcome: Outcome, scope: Scope) -> Recipe:
     """The triggered part of triggered units."""
     top, size = (column.given(True) for column in outcome.value(touched_parts(scope)))
     return Recipe((top, size), counted=size if outcome.kind == "mean" else TRIGGERED)
+
+
+def outside(outcome: Outcome, known: tuple[Column, ...], scope: Scope, weight: float) -> Recipe:
+    """The metric on the complement, times the complement's `weight` in the whole."""
+    recipe = plain(outcome, (TRIGGERED, *known), complement(scope))
+    top, size = recipe.compared
+    scaled = top if weight == 1 else Column(f"({number(weight)} * {top.sql})", presence=size)
+    return replace(recipe, compared=(scaled, size), base=outcome.value(), form="rebased")
+
+
+def outside_share(outcome: Outcome, scope: Scope) -> Pair:
+    """Their totals' ratio is the complement's weight: 1 for a total, or its share of the denominator."""
+    if not outcome.has_denominator:
+        return ONE, ONE
+    own, whole = total(outcome.bottom, complement(scope)), total(outcome.bottom, LIVE)
+    return Column(share(own, whole) if outcome.kind == "mean" else own), outcome.value()[1]
 
 
 def per_complier(outcome: Outcome, known: tuple[Column, ...]) -> Recipe:

@@ -1,5 +1,6 @@
 """What the plan knows about a source, and what it asks of an engine."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -9,6 +10,9 @@ from undilute.errors import UndiluteError, suggestion
 ColumnType = Literal["integer", "float", "boolean", "text", "date", "timestamp", "instant", "other"]
 NUMERIC = ("integer", "float", "boolean")
 TIMES = ("date", "timestamp", "instant")
+# How text is read: as a time, an id or label, whichever type fits, a number, or as it is.
+Role = Literal["time", "label", "value", "number", "text"]
+ROLES: tuple[Role, ...] = ("time", "label", "value", "number", "text")
 
 
 @dataclass(frozen=True)
@@ -31,22 +35,37 @@ class Table:
             raise UndiluteError(f"{self.name} has no column {name!r}. {suggestion(name, self.columns)}")
         return column
 
+    def read_as(self, name: str, role: Role) -> str:
+        """The column that holds this one as `role` reads it."""
+        column = self.find(name)
+        return twin(column, role) if twin(column, role) in self.columns else column
+
+
+def twin(column: str, role: Role) -> str:
+    """Each use of a text column reads it in its own way, so that 1.10 is a label here and a number there."""
+    return f"{column} as {role}"
+
 
 @dataclass
 class Needs:
     """How the plan uses a source's columns, which decides how their text is read."""
 
-    labels: set[str] = field(default_factory=set)
-    times: set[str] = field(default_factory=set)
-    numbers: set[str] = field(default_factory=set)
-    values: set[str] = field(default_factory=set)  # of whichever type fits
-    kept: set[str] = field(default_factory=set)  # as they come
-    spare: set[str] = field(default_factory=set)  # the same, though no number depends on them
+    roles: dict[str, set[Role]] = field(default_factory=dict)
+    spare: set[str] = field(default_factory=set)  # passed on as they come, though no number depends on them
     lenient: bool = False  # leave an unclear column as text, when it is only being looked at
+
+    def add(self, uses: Iterable[tuple[str, Role]]) -> "Needs":
+        for column, role in uses:
+            self.roles.setdefault(column, set()).add(role)
+        return self
+
+    @property
+    def uses(self) -> list[tuple[str, Role]]:
+        return [(name, role) for name in sorted(self.roles) for role in ROLES if role in self.roles[name]]
 
     @property
     def columns(self) -> list[str]:
-        return sorted(self.labels | self.times | self.numbers | self.values | self.kept | self.spare)
+        return sorted(self.roles.keys() | self.spare)
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,7 @@ class LeftOut(IntEnum):
     UNTIMED = 3
     OUTSIDE = 4
     EARLY = 5  # after assignment but before the window: not counted, though it can trigger
+    DOUBTFUL = 6  # before assignment as written, and after it if its time was rounded. It can trigger too.
 
 
 @dataclass(frozen=True)

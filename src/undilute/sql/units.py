@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from undilute.sql import assigned, logs
-from undilute.sql.assigned import ASSIGNED, Attribute, Period, Status
+from undilute.sql.assigned import ASSIGNED, Attribute, Period, Phases, Status
 from undilute.sql.dialect import Dialect
 from undilute.sql.events import TRIGGERED, Events, Firing
 from undilute.sql.logs import Log, Measure
@@ -20,6 +20,7 @@ UNITS = "_units"
 class UnitPlan:
     dialect: Dialect
     period: Period
+    phases: Phases
     assignments: Log
     events: list[Log]
     attributes: list[Attribute]
@@ -27,7 +28,6 @@ class UnitPlan:
     one_row_each: bool  # the assignments need no grouping
     keeps_ids: bool  # random splits hash them, and nothing else needs them
     trusting: bool = False  # assume that no value is missing, and drop rows that say otherwise
-    led: bool = False  # a trigger just before a unit's assignment is its moment of assignment
 
     @cached_property
     def firing(self) -> Firing | None:
@@ -78,14 +78,16 @@ class UnitPlan:
         key = self.dialect.row_id() if numbered else "__unit"
         own = self._own_columns() if self.one_row_each else None
         kept = bool(self.sources) or not self.one_row_each
-        return [
+        stages = [
             logs.rows(log, self.dialect, trusting=self.trusting),
             assigned.usable(log, self.period, arm),
-            *(assigned.leading_triggers(self.firing.log, self.dialect) if self.firing and self.led else []),
-            *assigned.assigned(
-                log, self.period, list(map(self._finite, self.attributes)), own, key, kept=kept, led=self.led
-            ),
         ]
+        if self.firing and self.period.led:
+            stages += assigned.leading_triggers(
+                self.firing.log, self.dialect, self.period, one_row_each=self.one_row_each
+            )
+        attributes = list(map(self._finite, self.attributes))
+        return stages + assigned.assigned(log, self.period, self.phases, attributes, own, key, kept=kept)
 
     def _finite(self, attribute: Attribute) -> Attribute:
         if self.trusting or not attribute.numeric:
@@ -133,6 +135,7 @@ class UnitPlan:
         """The unit table's columns that do not come from events."""
         names = [
             "__arm",
+            *(["__phase"] if self.phases.count > 1 else []),
             *(["__since"] if self.timed else []),
             *(["__unit"] if self.assignments.unit and self.keeps_ids else []),
         ]

@@ -45,6 +45,7 @@ class Design:
     required: int = 0  # leading covariates that stay however few the units
     structural: int = 0  # of those, how many explain the uninformative units and cost no freedom
     strata: Literal["none", "ordered", "labels"] = "none"
+    phases: int = 1
     weights: tuple[float, ...] | None = None
     per_unit: bool = False  # the weights multiply each stratum's units, as within a segment
     typical: bool = False
@@ -69,42 +70,52 @@ class Fit:
     def __init__(self, moments: Moments, design: Design, untriggered: Moments | None = None) -> None:
         if design.counted_only:  # every column of the others is 0
             moments = Moments(moments.total[..., COUNTED], moments.total, moments.products)
-        self.design, self._unmerged = design, moments.count.sum(1)
-        self.slots = np.zeros(moments.count[:, 0].shape, int)
-        if design.strata == "none":
-            self.moments = moments.pooled(2)
-        else:
-            self.slots = strata.merge_thin(
-                moments, design.strata == "ordered", reluctantly=bool(design.weights) and not design.typical
-            )
-            self.moments = moments.regrouped(self.slots)
+        self.design, pooled = design, moments.over_phases(design.phases)
+        self.merged = np.zeros(pooled.count[:, 0].shape, int)  # the stratum that each is counted in
+        if design.strata != "none":
+            reluctantly = bool(design.weights) and not design.typical
+            self.merged = strata.merge_thin(pooled, design.strata == "ordered", reluctantly=reluctantly)
+        self.width: int = pooled.count.shape[-1]  # the strata of one phase
+        self.slots = np.hstack([self.merged + phase * self.width for phase in range(design.phases)])
+        self.moments = moments if self.width == 1 else moments.regrouped(self.slots)
         self.everyone = self.moments.pooled(1)[:, 0]
         self.units = self.everyone.count.sum(-1)
         self.shares = divide(self.everyone.count, self.units[:, None])
-        self.weights = self._weights(
-            self.moments if untriggered is None else untriggered.regrouped(self.slots)
-        )
+        self._chosen = self._chosen_weights(pooled, (untriggered or moments).over_phases(design.phases))
+        self._weigh(np.ones(self.shares.shape, bool))
         self.usable, self.theta, self.rank = self._coefficients(np.ones(len(self.units), bool))
         if (overshot := self._overshoots()).any():
             self.usable, self.theta, self.rank = self._coefficients(~overshot)
 
-    def _weights(self, reference: Moments) -> Array:
-        if self.design.weights is not None:
-            given = np.array(self.design.weights) * (self._unmerged if self.design.per_unit else 1)
-            weights = strata.merged_weights(given, self.slots)
-        elif self.design.typical:
-            weights = strata.precision_weights(reference, self.design.offsets[NUMERATOR])
-            weights = np.where(weights.any(-1, keepdims=True), weights, self.shares)
-        else:
-            return self.shares
-        return divide(weights, weights.sum(-1, keepdims=True))
+    @property
+    def own_shares(self) -> bool:
+        """Whether strata count by their shares of the experiment."""
+        return self._chosen is None
 
-    @cached_property
-    def loadings(self) -> Array:
-        """What multiplies each stratum's means. `typical` weights values, so it divides out denominators."""
+    def by_phase(self, cells: Array) -> Array:
+        """From batch × (phase, stratum) to batch × phase × stratum."""
+        return cells.reshape(len(cells), self.design.phases, -1)
+
+    def _chosen_weights(self, pooled: Moments, reference: Moments) -> Array | None:
+        if self.design.weights is not None:
+            given = np.array(self.design.weights) * (pooled.count.sum(1) if self.design.per_unit else 1)
+            return strata.merged_weights(given, self.merged)
+        if not self.design.typical:
+            return None
+        weights = strata.precision_weights(reference.regrouped(self.merged), self.design.offsets[NUMERATOR])
+        return np.where(weights.any(-1, keepdims=True), weights, self.by_phase(self.shares).sum(1))
+
+    def _weigh(self, compared: Array) -> None:
+        """A stratum's weight is spread over the phases in which it is `compared`, by their units."""
+        counts, kept = self.by_phase(self.everyone.count), self.by_phase(compared)
+        whole = (counts * kept.any(2, keepdims=True)).sum(1) if self._chosen is None else self._chosen
+        weights = whole[:, None] * divide(counts * kept, (counts * kept).sum(1, keepdims=True))
+        self.compared = compared
+        self.weights = divide(weights, weights.sum((1, 2), keepdims=True)).reshape(compared.shape)
+        # What multiplies each stratum's means. `typical` weights values, so it divides out denominators.
+        self.loadings = self.weights
         if self.design.typical:
-            return divide(self.weights, self.everyone.mean[..., DENOMINATOR])
-        return self.weights
+            self.loadings = divide(self.weights, self.everyone.mean[..., DENOMINATOR])
 
     def _coefficients(self, welcome: Array) -> tuple[Array, Array, Array]:
         """θ per stratum, from within-arm cross-products, on as many covariates as the units support.
@@ -135,14 +146,27 @@ class Fit:
         sizes = self.moments.mean[..., DENOMINATOR]
         adjusted = np.stack([self._adjusted(DENOMINATOR, arm) for arm in range(sizes.shape[1])], 1)
         adjusted, plain, overall = (
-            (self.loadings[:, None] * one).sum(-1)
+            (self.loadings[:, None] * one * (self.moments.count > 0)).sum(-1)
             for one in (adjusted, sizes, self.everyone.mean[:, None, :, DENOMINATOR])
         )
         least = np.minimum(plain, overall)
         return np.asarray(((least > 0) & (adjusted < least / 2)).any(1))
 
+    def comparable(self, arm: int) -> Array:
+        """The cells in which both this arm and control have the units to show their noise."""
+        return np.asarray((self.evidence[:, [0, arm]] >= 2).all(1))
+
     def for_arm(self, arm: int) -> "Fit":
-        """The fit, but with the θ of this arm and control alone where a whale in another has spoilt it."""
+        """The fit for this arm against control, without the phases that lack either."""
+        fit = copy(self)
+        fit.theta = self._theta_for(arm)
+        if self.design.phases > 1:
+            comparable = self.by_phase(self.comparable(arm))
+            fit._weigh((comparable | ~comparable.any(1, keepdims=True)).reshape(self.shares.shape))
+        return fit
+
+    def _theta_for(self, arm: int) -> Array:
+        """The shared θ, or that of this arm and control alone where a whale in another has spoilt it."""
         is_papers = self.design.required > self.design.structural
         if (
             self.moments.count.shape[1] == 2
@@ -150,7 +174,7 @@ class Fit:
             or is_papers
             or not self.theta.size
         ):
-            return self
+            return self.theta
         pair = self.moments[:, [0, arm]]
         cross, totals = pair.cross.sum(1), pair.total.sum(1)
         own, rank = regress(cross[..., COVARIATES, COVARIATES], self.usable, cross[..., COVARIATES, :2])
@@ -163,9 +187,7 @@ class Fit:
         by_chance = divide(4 * rank, np.maximum(self.evidence[:, [0, arm]].sum(1) - 2 - rank, 0), np.inf)
         least = np.maximum(residual_squares(own), ROUNDING * pair.squares.sum(1)[..., NUMERATOR])
         spoilt = divide(residual_squares(self.theta), least) > _SPOILT + by_chance
-        fit = copy(self)
-        fit.theta = np.where(spoilt[..., None, None], own, self.theta)
-        return fit
+        return np.where(spoilt[..., None, None], own, self.theta)
 
     def _adjusted(self, column: int, arm: int) -> Array:
         """ȳ − θ'(x̄ − x̄ over all arms) in each stratum."""
@@ -184,13 +206,13 @@ class Fit:
             pull[:, arm] -= 1.0
             slope[..., COVARIATES] = pull[..., None] * theta[:, None]
         # Only the experiment's own shares are random; given and precision weights define the estimand.
-        by_share = values * (divide(loadings, self.shares) if self.weights is self.shares else 0.0)
+        by_share = values * (divide(loadings, self.shares) if self.own_shares else 0.0)
         return Quantity((loadings * values).sum(-1), slope * loadings[:, None, :, None], by_share)
 
     def ratio(self, numerator: int, arm: int, loadings: Array | None = None) -> Quantity:
         """An arm's value, still shifted: differences are taken before the offset can round them away."""
         top = self.mean(numerator, arm, loadings)
-        if self.design.strata == "none" and self._counts_units(numerator + 1):
+        if self.shares.shape[1] == 1 and self._counts_units(numerator + 1):
             return top
         return top / self.mean(numerator + 1, arm, loadings)
 
@@ -219,10 +241,20 @@ class Fit:
         base = self._absolute_control(control) if self.design.typical and loadings is None else abs(control)
         return Comparison(control, control + effect, effect, base, stretch)
 
+    def part(self, column: int, arm: int) -> Quantity:
+        """An arm's mean numerator or denominator, per unit."""
+        size = self.mean(DENOMINATOR, arm)
+        if column == DENOMINATOR:
+            return size
+        return self.mean(NUMERATOR, arm) + size.times(
+            np.full(len(self.units), self.design.offsets[NUMERATOR])
+        )
+
     def _overall_mean(self, column: int) -> Quantity:
         slope = np.zeros(self.moments.mean.shape)
-        slope[..., column] = divide(self.moments.count, self.units[:, None, None])
-        return Quantity((slope * self.moments.mean).sum((1, 2, 3)), slope, np.zeros(self.shares.shape))
+        slope[..., column] = divide(self.moments.count, self.everyone.count[:, None]) * self.weights[:, None]
+        by_share = self.everyone.mean[..., column] * divide(self.weights, self.shares)
+        return Quantity((slope * self.moments.mean).sum((1, 2, 3)), slope, by_share)
 
     def _absolute_control(self, control: Quantity) -> Quantity:
         """Σ w·|control value|, so that a stratum of refunds cannot cancel one of purchases."""

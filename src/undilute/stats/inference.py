@@ -1,11 +1,12 @@
 """Tests and intervals for a comparison: Welch's and Fieller's, or tail-aware where those would be wrong."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
+from undilute.stats import leverage
 from undilute.stats.delta import Quantity
 from undilute.stats.distributions import normal_score, t_bound, widened
 from undilute.stats.estimator import Fit
@@ -19,9 +20,10 @@ from undilute.stats.moments import (
     divide,
 )
 from undilute.stats.rerandomise import TailTest
-from undilute.stats.residuals import Extremes, Residuals, may_matter
+from undilute.stats.residuals import Extremes, Residuals, may_matter, treated_shares
 
 _NO_EVIDENCE = 1.0
+FEW_TRIGGERED = 256
 _SIDES = np.array([-1.0, 1.0])
 
 
@@ -30,8 +32,9 @@ class Tails:
     """How to reach the largest units, should the moments show that they could matter."""
 
     reach: Array  # the largest |numerator| and |denominator| of any unit, by batch item or for all
-    arm_shares: Array
+    arm_shares: Array  # phase × arm, in any scale
     extremes: Callable[[int], Extremes]
+    never_negative: Callable[[int], bool] = lambda _: False
 
 
 class Welch:
@@ -70,17 +73,45 @@ class Estimate(Welch):
     """One variant against control, for every item of the batch. What cannot be had is NaN."""
 
     def __init__(self, fit: Fit, arm: int, tails: Tails | None = None, loadings: Array | None = None) -> None:
+        """`loadings` choose some strata, for the effect within them."""
         fit = fit.for_arm(arm)
+        if loadings is not None:
+            loadings = divide(loadings * fit.compared, (loadings * fit.compared).sum(-1, keepdims=True))
         self.comparison = fit.compare(arm, loadings)
         super().__init__(fit, self.comparison.effect)
         self.arm, self._tails = arm, tails
+        self.weighted_by_outcomes = fit.design.typical and fit.design.weights is None and loadings is None
         self._loadings = fit.loadings if loadings is None else loadings
-        self._included = np.ones(fit.loadings.shape, bool) if loadings is None else loadings != 0
-        self.enough = fit.evidence[:, [0, arm]].sum(-1).min(-1) >= 2
-        self.se = np.where(self.enough, self.se, np.nan)
+        self._included = fit.compared if loadings is None else loadings != 0
+        self.enough: Array = np.asarray(fit.comparable(arm).any(-1))
+        self.se, self._restored = np.where(self.enough, self.se, np.nan), np.zeros(len(self.se))
+        if tails and fit.design.structural and fit.design.theta == "pooled":
+            self._leave_own_out(tails)
         if fit.design.structural:  # without triggered units to compare, the adjustment leaves a false 0
             self.effect = np.where(self.enough, self.effect, np.nan)
         self.lift = divide(self.effect, self.comparison.base.value * ~self._control_is_zero(), np.nan)
+
+    def _leave_own_out(self, tails: Tails) -> None:
+        """Where few units trigger, each is left out of its own θ."""
+        few = np.flatnonzero(self.enough & (self.fit.evidence.sum((1, 2)) <= FEW_TRIGGERED))
+        if not len(few):
+            return
+        cells, was = self.fit.moments.count.shape, self.comparison
+        shifts, squares = np.zeros((*cells, 2)), np.zeros((*cells, 2, 2))
+        for item in few.tolist():
+            shifts[item], squares[item] = leverage.hidden(self.fit, item, tails.extremes(item))
+
+        def moved(one: Quantity) -> Quantity:
+            return one.valued(one.value + (one.by_mean[..., :2] * shifts).sum((1, 2, 3)))
+
+        control, variant, effect, base = map(moved, (was.control, was.variant, was.effect, was.base))
+        self.comparison = replace(was, control=control, variant=variant, effect=effect, base=base)
+        self.quantity, self.effect, self._restored = effect, effect.value, effect.value - self.effect
+        slopes = effect.by_mean[..., :2]
+        self.se = np.sqrt(self.se**2 + np.einsum("basu,basuv,basv->b", slopes, squares, slopes))
+
+    def never_negative(self, item: int) -> bool:
+        return self._tails is not None and self._tails.never_negative(item)
 
     def counted(self, arm: int) -> Array:
         return np.asarray(np.rint((self.fit.moments.total[:, arm, :, COUNTED] * self._included).sum(-1)))
@@ -100,13 +131,14 @@ class Estimate(Welch):
         """A re-randomisation test for each batch item where Welch's would be wrong."""
         if self._tails is None:
             return {}
-        shares = self._tails.arm_shares
-        share = float(divide(shares[self.arm], shares[0] + shares[self.arm]))
+        shares = treated_shares(self._tails.arm_shares, self.arm).repeat(self.fit.width)
         treated = divide(self.by_arm[:, self.arm], self.by_arm.sum(1))
-        suspects = np.flatnonzero(may_matter(self._largest_share(self._tails.reach), treated, share)).tolist()
+        suspects = np.flatnonzero(
+            may_matter(self._largest_share(self._tails.reach), treated, shares)
+        ).tolist()
         if not suspects:
             return {}
-        residuals = Residuals(self.fit, self.arm, self._loadings, share)
+        residuals = Residuals(self.fit, self.arm, self._loadings, shares)
         tests = {item: residuals.test(item, self._tails.extremes(item)) for item in suspects}
         return {item: test for item, test in tests.items() if test is not None}
 
@@ -117,9 +149,10 @@ class Estimate(Welch):
         # A constant denominator has a reach of 0, and no unit is any distance from its mean.
         farthest = (reach + np.abs(moments.mean[:, arms, :, : DENOMINATOR + 1])) * np.not_equal(reach, 0)
         counts = moments.count[:, arms]
-        per_unit = divide((slopes * farthest).sum(-1).max(1), counts.sum(1)).max(-1)
-        sizes = counts.sum(-1)
-        return divide((per_unit * sizes.sum(-1)) ** 2, self.se**2 * sizes.prod(-1))
+        per_unit = divide((slopes * farthest).sum(-1).max(1), counts.sum(1))
+        control, treated = (self.fit.by_phase(counts[:, side]).sum(2) for side in range(2))
+        largest = self.fit.by_phase(per_unit).max(2) * (control + treated)
+        return divide(divide(largest**2, control * treated).max(1), self.se**2)
 
     def score(self) -> Array:
         """The normal score of the test of no effect."""
@@ -138,7 +171,11 @@ class Estimate(Welch):
         scores = self.welch_score(truth)
         found = np.sign(scores) * (np.abs(scores) > bound)
         for item, test in self.tail_tests.items():
-            found[item] = test.misses(float(truth[item] / self.comparison.stretch[item]), bound)
+            side = test.misses(float(truth[item] / self.comparison.stretch[item]), bound)
+            if side and self._restored[item]:
+                low, high = self._tail_interval(item, test, bound)
+                side = int(low > truth[item]) - int(high < truth[item])
+            found[item] = side
         return np.asarray(found)
 
     def intervals(self, bound: Array) -> tuple[Array, Array]:
@@ -147,13 +184,17 @@ class Estimate(Welch):
         effects, lifts = self.welch_interval(margin), self.fieller(self.comparison.base, margin)
         lifts[np.isnan(self.lift)] = np.nan
         for item, test in self.tail_tests.items():
-            ends = np.array(test.interval(float(bound[item])))
-            low, high = ends * self.comparison.stretch[item]
-            # The test refits θ and a ratio's slope, which one extreme unit can pull far from the estimate's.
-            effects[item] = np.minimum(low, self.effect[item]), np.maximum(high, self.effect[item])
+            effects[item] = self._tail_interval(item, test, float(bound[item]))
             if not np.isnan(lifts[item]).any():
                 lifts[item] = self._lifts_of(item, effects[item], test, bound[item])
         return effects, lifts
+
+    def _tail_interval(self, item: int, test: TailTest, bound: float) -> Array:
+        ends = np.array(test.interval(bound)) * self.comparison.stretch[item]
+        # An end that faces away from 0 follows what leaving units out of θ has restored.
+        low, high = ends + self._restored[item] * ((ends * _SIDES > 0) & (self._restored[item] * _SIDES > 0))
+        # The test refits θ and a ratio's slope, which one extreme unit can pull far from the estimate's.
+        return np.array([np.minimum(low, self.effect[item]), np.maximum(high, self.effect[item])])
 
     @cached_property
     def _base_error(self) -> tuple[Array, Array]:

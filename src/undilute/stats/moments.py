@@ -38,7 +38,7 @@ def divide(top: Array | float, bottom: Array | float, otherwise: float = 0.0) ->
 
 @dataclass(frozen=True)
 class Moments:
-    """Axes are batch × arm × stratum, then columns. Arm 0 is control.
+    """Axes are batch × arm × stratum, then columns. Arm 0 is control. Each phase has its own run of strata.
 
     The sums are of columns already shifted to near zero, so cells pool by addition.
     """
@@ -74,6 +74,13 @@ class Moments:
             return self
         return Moments(*(part.sum(axis, keepdims=True) for part in (self.count, self.total, self.products)))
 
+    def over_phases(self, phases: int) -> "Moments":
+        """Each stratum's sums, whatever the phase."""
+        if phases == 1:
+            return self
+        parts = self.count, self.total, self.products
+        return Moments(*(part.reshape(*part.shape[:2], phases, -1, *part.shape[3:]).sum(2) for part in parts))
+
     def regrouped(self, slots: Array) -> "Moments":
         """Add stratum s of batch item b into stratum slots[b, s]."""
         moves = (slots[:, None, None, :] == np.arange(slots.shape[1])[:, None]).astype(float)
@@ -93,16 +100,22 @@ def residual_slopes(theta: Array, value: Array) -> Array:
     return slopes
 
 
-def regress(cross: Array, usable: Array, targets: Array) -> tuple[Array, Array]:
-    """Least-squares coefficients of `targets` on the usable columns, and how many were independent.
+def pseudo_inverse(cross: Array, usable: Array) -> tuple[Array, Array]:
+    """Of the usable columns' cross-products, and how many of those columns were independent.
 
-    A pseudo-inverse of the correlation matrix makes scale and collinearity irrelevant.
+    Inverting the correlation matrix makes scale and collinearity irrelevant.
     """
-    if not cross.shape[-1]:
-        return targets, np.zeros(cross.shape[:-2])
     variance = np.where(usable, np.diagonal(cross, axis1=-2, axis2=-1), 0.0)
     scale = divide(1.0, np.sqrt(np.maximum(variance, 0.0)))[..., None]
     strengths, directions = np.linalg.eigh(scale * cross * scale.mT)
     kept = strengths > 1e-10
     inverse = directions * divide(1.0, strengths * kept)[..., None, :] @ directions.mT
-    return scale * (inverse @ (scale * targets)), kept.sum(-1)
+    return scale * inverse * scale.mT, kept.sum(-1)
+
+
+def regress(cross: Array, usable: Array, targets: Array) -> tuple[Array, Array]:
+    """Least-squares coefficients of `targets` on the usable columns, and how many were independent."""
+    if not cross.shape[-1]:
+        return targets, np.zeros(cross.shape[:-2])
+    inverse, rank = pseudo_inverse(cross, usable)
+    return inverse @ targets, rank

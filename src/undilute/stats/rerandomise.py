@@ -1,7 +1,8 @@
 """The tail-aware test: re-randomise the largest residuals, and let the rest act as one normal term.
 
-The statistic is Σ(z − π)r / √Σ(z − π)²r², with z the arm, π treatment's share and r the residual under
-the null. Its distribution over assignments is known whatever the shape of r.
+The statistic is Σwr / √Σw²r², with r the residual under the null and w = (z − π) / (π (1 − π)), where z is
+the arm and π is treatment's share in the unit's phase. Its distribution over assignments is known whatever
+the shape of r.
 """
 
 import math
@@ -18,6 +19,7 @@ from undilute.stats.moments import Array
 METRIC, ADDED, MULTIPLIED = range(3)
 DRAWS = 4096
 _ENUMERATED = 8
+_GRID = (np.arange(DRAWS) + 0.5) / DRAWS
 Model = Callable[[float], float]
 _KNOTS = np.arange(-2.75, 2.76, 0.25)
 _RANKS = np.array([int(NormalDist().cdf(knot) * DRAWS) for knot in _KNOTS])
@@ -28,9 +30,12 @@ class Sample:
     """The three residuals of `residuals.py`, for one comparison."""
 
     largest: Array  # unit × variable
+    shares: Array  # their π
+    share: float  # the mean π
     treated_units: int | None  # of the largest, if those are all the units and the draws should keep it
-    treated_total: Array
-    squares: Array  # arm × variable × variable
+    gap: Array  # Σwr, by variable
+    observed: Array  # Σw²rr', variable × variable
+    expected: Array  # its mean over assignments
     treated_part: Array  # each variable's mean over both arms
     touched: Array  # the same, had every unit been treated
     touched_error: float  # its relative standard error
@@ -38,15 +43,20 @@ class Sample:
 
 
 @lru_cache(maxsize=4)
-def _assignments(share: float, units: int) -> tuple[Array, Array]:
-    """Fixed draws of who is treated, and of the normal term. Each has its exact marginal distribution."""
-    rng = np.random.default_rng(0)
-    grid = (np.arange(DRAWS) + 0.5) / DRAWS
+def _uniforms(units: int) -> tuple[Array, Array]:
+    """Fixed draws for each unit, and of the normal term. Each has its exact marginal distribution."""
     # A stride near the golden section spreads the normal term evenly within every combination below.
-    noise = np.array([NormalDist().inv_cdf(point) for point in grid])[np.arange(DRAWS) * 2531 % DRAWS]
-    treated = rng.permuted(np.tile(grid < share, (units, 1)), axis=1)
+    noise = np.array([NormalDist().inv_cdf(point) for point in _GRID])[np.arange(DRAWS) * 2531 % DRAWS]
+    return np.random.default_rng(0).permuted(np.tile(_GRID.astype(np.float32), (units, 1)), axis=1), noise
+
+
+@lru_cache(maxsize=4)
+def _assignments(shares: tuple[float, ...]) -> tuple[Array, Array]:
+    """Draws of who is treated, and of the normal term."""
+    uniforms, noise = _uniforms(-(-(len(shares) or 1) // 512) * 512)
+    treated, grid = uniforms[: len(shares)] < np.array(shares)[:, None], _GRID
     # The largest few decide the shape, so each combination of them gets its exact share of the draws.
-    for unit in range(_ENUMERATED):
+    for unit, share in enumerate(shares[:_ENUMERATED]):
         treated[unit] = grid < share
         grid = np.where(treated[unit], grid / share, (grid - share) / (1 - share))
     return treated.astype(float), noise
@@ -60,52 +70,44 @@ def _permutations(treated: int, units: int) -> Array:
 
 
 class TailTest:
-    def __init__(self, sample: Sample, share: float) -> None:
-        self.sample, self.share = sample, share
+    def __init__(self, sample: Sample) -> None:
+        self.sample, self.share = sample, sample.share
         self._at_zero: float | None = None
-        self._squares = sample.squares.sum(0)
-        self._se = math.sqrt(self._squares[METRIC, METRIC] / (share * (1 - share)))
+        self._precisions = 1 / (sample.shares * (1 - sample.shares))
+        self._se = math.sqrt(sample.expected[METRIC, METRIC])
         # The effect at which the additive test's statistic is 0.
-        self._centre = (
-            sample.treated_total[METRIC] / (sample.treated_total[ADDED] or 1) * sample.touched[ADDED]
-        )
+        self._centre = sample.gap[METRIC] / (sample.gap[ADDED] or 1) * sample.touched[ADDED]
 
     def _draws(self, variables: int) -> tuple[Array, Array, Array]:
-        """For each draw: Σ(z − π)r and Σ(z − π)²rr' over the largest units, and the normal term."""
-        share, largest = self.share, self.sample.largest[:, :variables]
+        """For each draw: Σwr and Σw²rr' over the largest units, and the normal term."""
+        shares, largest = self.sample.shares[:, None], self.sample.largest[:, :variables]
         products = np.hstack([largest[:, :1] * largest, largest[:, 1:] ** 2])
-        treated, noise = _assignments(share, -(-(len(largest) or 1) // 512) * 512)
+        treated, noise = _assignments(tuple(self.sample.shares.tolist()))
         if self.sample.treated_units is not None:
             treated = _permutations(self.sample.treated_units, len(largest))
-        sums = np.hstack([largest, products]).T @ treated[: len(largest)]
-        tops = sums[:variables] - share * largest.sum(0)[:, None]
-        return tops, (1 - 2 * share) * sums[variables:] + share**2 * products.sum(0)[:, None], noise
+        in_control = np.hstack([-largest / (1 - shares), products / (1 - shares) ** 2])
+        in_treatment = np.hstack([largest / shares, products / shares**2])
+        sums = (in_treatment - in_control).T @ treated + in_control.sum(0)[:, None]
+        return sums[:variables], sums[variables:], noise
 
     @cached_property
     def _forms(self) -> list[list[list[float]]]:
-        """The sums of squares in control, in treatment, and outside the largest units."""
-        rest = self._squares - self.sample.largest.T @ self.sample.largest
-        return [squares.tolist() for squares in (*self.sample.squares, rest)]
+        """The sums of squares as observed, as expected, and as expected outside the largest units."""
+        sample = self.sample
+        rest = sample.expected - sample.largest.T * self._precisions @ sample.largest
+        return [squares.tolist() for squares in (sample.observed, sample.expected, rest)]
 
     def _score(self, draws: tuple[Array, Array, Array], variable: int, amount: float) -> float:
         """The normal score of the observed statistic, once `amount` of a variable is taken from treatment."""
-        share, totals = self.share, self.sample.treated_total
-        control, treated, rest = (
-            max(
-                form[METRIC][METRIC]
-                - 2 * amount * form[METRIC][variable]
-                + amount**2 * form[variable][variable],
-                0.0,
-            )
+        seen, expected, rest = (
+            form[METRIC][METRIC] - 2 * amount * form[METRIC][variable] + amount**2 * form[variable][variable]
             for form in self._forms
         )
-        if not control + treated > 0:
+        if not (seen > 0 and expected > 0):
             return 0.0
-        observed = (totals[METRIC] - amount * totals[variable]) / math.sqrt(
-            (1 - share) ** 2 * treated + share**2 * control
-        )
+        observed = (self.sample.gap[METRIC] - amount * self.sample.gap[variable]) / math.sqrt(seen)
         # A trace of noise even when nothing is left breaks ties evenly, which gives mid-p values.
-        rest = max(rest, 1e-6 * (control + treated)) * share * (1 - share)
+        rest = max(rest, 1e-6 * expected)
         tops, bottoms, noise = draws
         top, bottom = tops[METRIC] + math.sqrt(rest) * noise, bottoms[METRIC] + rest
         if amount:
@@ -113,7 +115,7 @@ class TailTest:
             bottom += amount * (amount * bottoms[variable + 2] - 2 * bottoms[variable])
         if self.sample.treated_units is None:
             # The numerator's variance is known, so the draws' own error in it can be taken out.
-            top *= math.sqrt(max(rest, (control + treated) * share * (1 - share)) * DRAWS / (top @ top))
+            top *= math.sqrt(expected * DRAWS / (top @ top))
         top /= np.sqrt(np.maximum(bottom, rest, out=bottom), out=bottom)
         top.sort()
         return _normal_score(observed, top[_RANKS])
@@ -132,12 +134,17 @@ class TailTest:
     @cached_property
     def _typical_whale(self) -> float:
         """The mean residual, with each weighted by its share of the variance."""
-        return float((self.sample.largest[:, METRIC] ** 3).sum() / self._squares[METRIC, METRIC])
+        return float(self.sample.largest[:, METRIC] ** 3 @ self._precisions / self._se**2)
+
+    @cached_property
+    def _third_moment(self) -> float:
+        """Of the estimate, over assignments."""
+        cubes = self.sample.largest[:, METRIC] ** 3
+        return float(cubes @ ((1 - 2 * self.sample.shares) * self._precisions**2))
 
     def _converted(self, effect: float) -> float:
         """The score if the effect changes how many units convert, and so the variance, not the amounts."""
-        slope = self._typical_whale * (1 - 2 * self.share) / (self.share * (1 - self.share))
-        variance = self._se**2 + effect * slope
+        variance = self._se**2 + effect * self._third_moment / self._se**2
         return float((self._centre - effect) / math.sqrt(max(variance, 1e-6 * self._se**2)))
 
     def _models(self) -> tuple[Model, Model]:
@@ -203,7 +210,7 @@ class TailTest:
         """
         shares, treated = np.array([1 - self.share, self.share]), self.sample.treated_part[MULTIPLIED]
         means = np.array([self.sample.touched[MULTIPLIED] - treated, treated]) / shares
-        se = math.sqrt(self.sample.squares[:, METRIC, METRIC] @ shares**-2)
+        se = math.sqrt(self.sample.observed[METRIC, METRIC])
         # 1 if one arm holds it all, and 0 once the other has a third as much.
         alone = max(2 * abs(abs(means[1]) - abs(means[0])) / (np.abs(means).sum() or math.inf) - 1, 0.0)
         if not alone:

@@ -46,28 +46,32 @@ class Extremes:
     strata: Array
 
 
-def units_needed(share: float) -> int:
+def treated_shares(arm_shares: Array, arm: int) -> Array:
+    """π: this arm's share of itself and control, in each phase. A half where the phase lacks either."""
+    pair = arm_shares[:, [0, arm]]
+    return np.where(pair.all(1), divide(pair[:, 1], pair.sum(1)), 0.5)
+
+
+def units_needed(shares: Array) -> int:
     """How many residuals to re-randomise: enough to put about 50 in the smaller arm."""
-    return USUAL_UNITS * min(math.ceil(0.19 / max(min(share, 1 - share), 1e-6)), 8)
+    return USUAL_UNITS * min(math.ceil(0.19 / np.minimum(shares, 1 - shares).min()), 8)
 
 
-def _imbalance(share: float) -> tuple[float, float]:
-    """What uneven arms multiply the estimate's skewness and concentration by."""
-    spread = max(share * (1 - share), 1e-12)
-    return abs(1 - 2 * share) / math.sqrt(spread), 1 / spread - 3
+def _imbalance(shares: Array) -> tuple[Array, Array]:
+    """What uneven arms multiply a unit's part of the estimate's skewness and concentration by."""
+    spread = shares * (1 - shares)
+    return (1 - 2 * shares) / np.sqrt(spread), 1 / spread - 3
 
 
-def may_matter(largest_share: Array, treated_variance: Array, share: float) -> Array:
+def may_matter(largest_share: Array, treated_variance: Array, shares: Array) -> Array:
     """False where no unit is large enough for any limit to be passed.
 
     `treated_variance` is treatment's share of the effect's variance. A lift skews even equal arms, by
     spreading one of them more.
     """
-    skew, concentration = _imbalance(share)
-    lopsided = np.abs(
-        treated_variance**1.5 / math.sqrt(share or 1)
-        - (1 - treated_variance) ** 1.5 / math.sqrt(1 - share or 1)
-    )
+    skew, concentration = (np.abs(factors).max() for factors in _imbalance(shares))
+    treated = treated_variance[:, None]
+    lopsided = np.abs(treated**1.5 / np.sqrt(shares) - (1 - treated) ** 1.5 / np.sqrt(1 - shares)).max(1)
     skewness = np.sqrt(largest_share) * np.maximum(skew / SKEWNESS_LIMIT, lopsided / OBSERVED_SKEWNESS_LIMIT)
     return np.asarray((skewness > 1) | (largest_share * concentration > CONCENTRATION_LIMIT))
 
@@ -91,8 +95,11 @@ def size_coefficients(fit: Fit, *, weighted: bool) -> Array:
 class Residuals:
     """Each arm's three residuals as linear functions of a unit's centred columns, on the effect's scale."""
 
-    def __init__(self, fit: Fit, arm: int, loadings: Array, share: float) -> None:
-        self.arm, self.share, self.slots, self.counted_only = arm, share, fit.slots, fit.design.counted_only
+    def __init__(self, fit: Fit, arm: int, loadings: Array, shares: Array) -> None:
+        """`shares` is π in each of the fit's cells."""
+        self.arm, self.shares, self.slots, self.counted_only = arm, shares, fit.slots, fit.design.counted_only
+        self.share = divide(np.abs(loadings) @ shares, np.abs(loadings).sum(-1))
+        self.precision = 1 / (shares * (1 - shares))
         arms = fit.moments[:, [0, arm]]
         both = arms.pooled(1)[:, 0]
         self.centre, self.units = both.mean, fit.evidence[:, [0, arm]].sum(1)
@@ -110,7 +117,7 @@ class Residuals:
         self.change, self.doubt = np.ones(len(size)), np.zeros(len(size))
         if fit.design.structural:
             self.change, self.doubt = _touched_change(arms, loadings)
-        self.touched_squares = self.scale**2 * (both.cross @ self.touched @ self.touched)
+        self.touched_squares = self.precision * self.scale**2 * (both.cross @ self.touched @ self.touched)
         self.yes_no: Array = np.asarray(
             np.isclose(both.squares[..., NUMERATOR], both.total[..., NUMERATOR], rtol=1e-12).all(-1)
         )
@@ -120,8 +127,10 @@ class Residuals:
         gram = _gram(arms.count, arms.mean - self.centre[:, None], arms.cross)
         self.coefficients = self._residual(linearised, gram, both.count, fit.usable)
         weighted = self.coefficients @ gram
-        self.totals = weighted[..., -1].sum(2)
-        self.squares = (weighted @ self.coefficients.mT).sum(2)
+        squares = weighted @ self.coefficients.mT
+        self.gap = np.einsum("bsv,s->bv", weighted[:, 1, ..., -1], self.precision)
+        self.observed = np.einsum("basuv,as->buv", squares, np.array([1 - shares, shares]) ** -2)
+        self.expected = np.einsum("basuv,s->buv", squares, self.precision)
 
     def _residual(self, variables: Array, gram: Array, count: Array, usable: Array) -> Array:
         """Coefficients by batch, arm, stratum and variable; the last multiplies a constant 1."""
@@ -145,74 +154,84 @@ class Residuals:
         centred = extremes.columns[compared] - self.centre[item, strata]
         coefficients = self.coefficients[item, treated, strata]
         residuals = np.einsum("uvk,uk->uv", coefficients[..., :-1], centred) + coefficients[..., -1]
-        values = centred @ self.touched * self.scale[item, strata]
-        spread = self.squares[item, :, METRIC, METRIC].sum()
+        spread = self.expected[item, METRIC, METRIC]
         if not spread > 0:
             return None
+        # Each in standard errors of the estimate. Their squares add up to 1 over all the units.
+        standard = np.sqrt(self.precision[strata] / spread)
+        own, values = (
+            residuals[:, METRIC] * standard,
+            centred @ self.touched * self.scale[item, strata] * standard,
+        )
         # Rounded, with every tie settled, so that row order and the engine cannot change the draws.
-        size = np.abs(residuals[:, METRIC]) + VALUE_WEIGHT * np.abs(values)
-        rounded = np.round(size / math.sqrt(spread), 9)
-        largest = np.lexsort((treated, residuals[:, METRIC] > 0, -rounded))[: units_needed(self.share)]
-        units, own = self.units[item, self.scale[item] != 0].sum(), residuals[largest, METRIC]
-        coarse = self._too_coarse(own, spread, values[largest])
-        if coarse and (own**2).sum() > (1 - 1e-9) * spread:  # every unit that matters is at hand
-            moved = np.abs(residuals[largest, :MULTIPLIED])
-            largest = largest[(moved > 1e-9 * moved.max(0)).any(1)]
-            return self._test(item, residuals[largest], int(treated[largest].sum()))
+        size, shares = np.round(np.abs(own) + VALUE_WEIGHT * np.abs(values), 9), self.shares[strata]
+        largest = np.lexsort((treated, shares, own > 0, -size))[: units_needed(self.shares)]
+        residuals, own, values, treated, shares = (
+            one[largest] for one in (residuals, own, values, treated, shares)
+        )
+        units = self.units[item, self.scale[item] != 0].sum()
+        coarse = _too_coarse(own, values, shares)
+        if coarse and (own**2).sum() > 1 - 1e-9 and not np.ptp(shares):  # every unit that matters is at hand
+            moved = np.abs(residuals[:, :MULTIPLIED])
+            kept = (moved > 1e-9 * moved.max(0)).any(1)
+            return self._test(item, residuals[kept], shares[kept], int(treated[kept].sum()))
+        as_fell = residuals[:, METRIC] * (treated - shares) / (shares * (1 - shares))
         if not (
             coarse
-            or self._too_skewed(item, own, treated[largest], units)
-            or self._too_concentrated(own, spread, units)
-            or self._too_concentrated(values[largest], self.touched_squares[item].sum(), units)
+            or _too_skewed(own, divide(as_fell, np.sqrt(self.observed[item, METRIC, METRIC])), shares, units)
+            or _too_concentrated(own, shares, units)
+            or _too_concentrated(divide(values, np.sqrt(self._touched_share(item))), shares, units)
         ):
             return None
         # Draws cost time, so past the usual number keep only residuals that still add skewness.
-        further = (
-            np.cumsum(own[::-1] ** 3)[::-1][USUAL_UNITS::USUAL_UNITS]
-            / spread**1.5
-            * _imbalance(self.share)[0]
-        )
-        largest = largest[: USUAL_UNITS * (1 + (np.abs(further) > SKEWNESS_LIMIT / 4).sum())]
-        return self._test(item, residuals[largest])
+        further = np.cumsum((own**3 * _imbalance(shares)[0])[::-1])[::-1][USUAL_UNITS::USUAL_UNITS]
+        most = USUAL_UNITS * (1 + (np.abs(further) > SKEWNESS_LIMIT / 4).sum())
+        return self._test(item, residuals[:most], shares[:most])
 
-    def _test(self, item: int, largest: Array, treated_units: int | None = None) -> TailTest:
+    def _touched_share(self, item: int) -> float:
+        return float(max(self.touched_squares[item].sum(), 0.0) / self.expected[item, METRIC, METRIC])
+
+    def _test(self, item: int, largest: Array, shares: Array, treated_units: int | None = None) -> TailTest:
         sample = Sample(
             largest=largest,
+            shares=shares,
+            share=float(self.share[item]),
             treated_units=treated_units,
-            treated_total=self.totals[item, 1],
-            squares=self.squares[item],
+            gap=self.gap[item],
+            observed=self.observed[item],
+            expected=self.expected[item],
             treated_part=self.means[item] * self.change[item],
             touched=self.touched_means[item] * self.change[item],
             touched_error=float(self.doubt[item]),
             yes_no=bool(self.yes_no[item]),
         )
-        return TailTest(sample, self.share)
+        return TailTest(sample)
 
-    def _too_skewed(self, item: int, largest: Array, treated: Array, units: float) -> bool:
-        """More skewed than normal values would be by chance, and enough to matter with these arms."""
-        squares, share = self.squares[item, :, METRIC, METRIC], self.share
-        skewness = abs((largest**3).sum()) / squares.sum() ** 1.5
-        observed = (
-            abs((((treated - share) * largest) ** 3).sum()) / (squares @ [share**2, (1 - share) ** 2]) ** 1.5
-        )
-        matters = skewness * _imbalance(share)[0] > SKEWNESS_LIMIT or observed > OBSERVED_SKEWNESS_LIMIT
-        return bool(matters and skewness > 3 * math.sqrt(6) / units)
 
-    def _too_coarse(self, largest: Array, spread: float, values: Array) -> bool:
-        """Tied values are not normal ones, so chance is no excuse: a small arm may hold a single value."""
-        informative = values[np.abs(largest) > 1e-9 * math.sqrt(spread)]
-        if 2 * len(np.unique(informative)) > len(informative):
-            return False
-        skew, concentration = _imbalance(self.share)
-        return bool(
-            abs((largest**3).sum()) / spread**1.5 * skew > SKEWNESS_LIMIT
-            or (largest**4).sum() / spread**2 * (concentration - 1) > CONCENTRATION_LIMIT
-        )
+def _too_skewed(largest: Array, as_fell: Array, shares: Array, units: float) -> bool:
+    """More skewed than normal values would be by chance, and enough to matter with these arms."""
+    on_average = abs(largest**3 @ _imbalance(shares)[0])
+    matters = on_average > SKEWNESS_LIMIT or abs((as_fell**3).sum()) > OBSERVED_SKEWNESS_LIMIT
+    return bool(matters and abs((largest**3).sum()) > 3 * math.sqrt(6) / units)
 
-    def _too_concentrated(self, largest: Array, spread: float, units: float) -> bool:
-        excess = (largest**4).sum() / spread**2 - 3 / units if spread > 0 else 0.0
-        chance = 4 * math.sqrt(24 / units) / units
-        return bool(excess * _imbalance(self.share)[1] > CONCENTRATION_LIMIT and excess > chance)
+
+def _too_coarse(largest: Array, values: Array, shares: Array) -> bool:
+    """Tied values are not normal ones, so chance is no excuse: a small arm may hold a single value."""
+    informative = values[np.abs(largest) > 1e-9]
+    if 2 * len(np.unique(informative)) > len(informative):
+        return False
+    skew, concentration = _imbalance(shares)
+    return bool(
+        abs(largest**3 @ skew) > SKEWNESS_LIMIT or largest**4 @ (concentration - 1) > CONCENTRATION_LIMIT
+    )
+
+
+def _too_concentrated(largest: Array, shares: Array, units: float) -> bool:
+    fourth = (largest**4).sum()
+    excess, chance = fourth - 3 / units, 4 * math.sqrt(24 / units) / units
+    return bool(
+        excess > chance and excess / fourth * (largest**4 @ _imbalance(shares)[1]) > CONCENTRATION_LIMIT
+    )
 
 
 def _touched_change(arms: Moments, loadings: Array) -> tuple[Array, Array]:

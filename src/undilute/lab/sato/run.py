@@ -106,7 +106,7 @@ def _own(market: Market, lists: Any) -> tuple[dict[str, Array], Array]:
     with connect(None, None if is_file else {"lists": lists}, Path(), "UTC") as engine:
         names = ("ranker", "unit", "item")
         table = open_table(
-            engine, Source(table=str(lists) if is_file else "lists"), dict.fromkeys(names, "labels")
+            engine, Source(table=str(lists) if is_file else "lists"), dict.fromkeys(names, "label")
         )
         columns = (
             engine.dialect.as_text(engine.dialect.quote(column), table.columns[column])

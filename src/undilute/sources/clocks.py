@@ -1,0 +1,89 @@
+"""What a source's time column means: its type, its resolution and its range."""
+
+import re
+from dataclasses import replace
+
+from undilute.engines.base import Engine
+from undilute.errors import UndiluteError
+from undilute.spec import values
+from undilute.spec.values import DAY, HOUR, MINUTE, SECOND
+from undilute.sql.logs import Clock, cleaned
+from undilute.sql.table import Table, nested
+
+# A count since 1970 shows its step by its size: these ranges cover the years 1973 to 2286 and do not overlap.
+_STEPS = {1e8: 1e6, 1e11: 1e3, 1e14: 1.0, 1e17: 1e-3}
+# As a count, 2026020314 would be in 2034 and 202602031405 in 1976.
+_YEAR_FIRST = re.compile(r"20\d\d(0[1-9]|1[0-2])([0-2]\d|3[01])([01]\d|2[0-3])([0-5]\d)?")
+_TICKS = (DAY, HOUR, 30 * MINUTE, 15 * MINUTE, 10 * MINUTE, 5 * MINUTE, MINUTE, SECOND, 1_000)
+
+
+def as_stored(engine: Engine, table: Table, column: str, zone: str) -> Clock:
+    """Enough to tell when each row starts, though not how long it may last."""
+    kind = table.columns[column]
+    if kind in ("text", "boolean", "other"):
+        raise UndiluteError(f"{column!r} does not hold dates or times. Cast it in a `query`.")
+    clock = Clock(column, kind, zone, daily=kind == "date")
+    if kind in ("integer", "float"):
+        clock = replace(clock, microseconds_per_step=_step(engine, table, column))
+    return clock
+
+
+def read(engine: Engine, table: Table, column: str, zone: str, resolution: str | None = None) -> Clock:
+    """A declared resolution has the last word. Otherwise a column of nothing but midnights holds days."""
+    clock = as_stored(engine, table, column, zone)
+    step = values.duration(resolution) if resolution else DAY
+    # pandas and spreadsheets store a date as its midnight, which must not pass for a time of day.
+    if step == DAY and (clock.daily or _all_rows(engine, table, clock.at_midnight(engine.dialect))):
+        return replace(clock, daily=True)
+    if resolution is None:
+        return clock
+    if clock.daily and step < DAY:
+        raise UndiluteError(f"{column!r} holds dates, so its `resolution` cannot be under a day.")
+    clock = replace(clock, daily=False, declared=step)
+    unrounded = f"{clock.last(engine.dialect)} = {clock.start(engine.dialect)}"
+    if step > SECOND and _all_rows(engine, table, unrounded):
+        raise UndiluteError(f"no time in {column!r} is rounded down to its `resolution` of {resolution}.")
+    return clock
+
+
+def _all_rows(engine: Engine, table: Table, condition: str) -> bool:
+    """Stops at the first row that says no, which is usually the first row."""
+    return not engine.any_row(table, f"NOT ({condition})")
+
+
+def _step(engine: Engine, table: Table, column: str) -> float:
+    sql = cleaned(table, column, engine.dialect)
+    [(low, high)] = engine.fetch(f"SELECT MIN({sql}), MAX({sql}) FROM {table.sql} AS source")
+    spelled_out = low is not None and all(_YEAR_FIRST.fullmatch(f"{end:.0f}") for end in (low, high))
+    for smallest, step in _STEPS.items():
+        if low is None or (smallest <= low <= high < 100 * smallest and not spelled_out):
+            return step
+    raise UndiluteError(
+        f"{column!r} holds numbers from {low} to {high}, which are not seconds, milliseconds or microseconds "
+        'since 1970. Turn them into dates in a `query` or, in a CSV, set `date_format`, like "%Y%m%d".'
+    )
+
+
+def with_tick(engine: Engine, table: Table, clock: Clock, finest: int = 1) -> Clock:
+    """The clock, knowing the longest step above `finest` that divides every one of its times."""
+    if clock.daily or clock.declared:
+        return clock
+    for tick in (tick for tick in _TICKS if tick > finest):
+        if any(_all_rows(engine, table, grid) for grid in clock.grids(tick, engine.dialect)):
+            return replace(clock, tick=tick)
+    return clock
+
+
+def extreme(engine: Engine, table: Table, clock: Clock, function: str) -> int | None:
+    """The MIN or MAX time. It is taken before conversion, so a file's own statistics can answer."""
+    column = engine.dialect.quote(clock.column)
+    found = (
+        f"SELECT {function}({cleaned(table, clock.column, engine.dialect)}) AS {column} FROM {table.sql} AS "
+        "source"
+    )
+    [(time,)] = engine.fetch(f"SELECT {clock.start(engine.dialect)} FROM {nested(found, 'extreme')}")
+    return None if time is None else int(time)
+
+
+def spelled(time: int | None, zone: str) -> str:
+    return "never" if time is None else f"{values.local(time, zone):%Y-%m-%d %H:%M}"
