@@ -145,6 +145,39 @@ def whale_tails(runs):
     )
 
 
+def traded_tail(runs):
+    """At 90/10, treatment halves the top 1% of spenders and makes it up on the rest: the percent that win."""
+    for name, data in (("Online Retail", scenes.retail()), ("whales", scenes.whales())):
+        for (_, method), control in populations(*data, ["raw", "adjusted"]).items():
+            spent = control.columns[:, 0]
+            top = spent > np.quantile(spent[spent > 0], 0.99)
+            changes = np.where(top, 0.5, 1 + spent[top].sum() / 2 / spent[~top].sum()), 1.3
+            traded, lifted = (repeat(control, control.scaled(by), [0.9, 0.1], runs // 2) for by in changes)
+            row(
+                name,
+                method,
+                f"traded {np.mean(traded['score'] > Z):.1%}",
+                f"+30% {np.mean(lifted['score'] > Z):.0%}",
+            )
+
+
+def few_triggered(runs):
+    """+50% for the few of 2,000 log-normal units that trigger: the mean share of it found, and coverage."""
+    for triggered in (12, 30, 100, 240, 270, 500):
+        rng, units = np.random.default_rng(0), 400_000
+        base = rng.lognormal(0, 1, units)
+        y, x = base * rng.gamma(8, 1 / 8, (2, units))
+        table = {"id": np.arange(units), "y": y, "x": x, "met": rng.random(units) < triggered / 2_000}
+        spec = {"assignments": {"table": "t", "unit": "id"}, "trigger": {"when": "met"}}
+        spec["metrics"] = {"y": {"sum": "y", "covariates": ["x"]}}
+        [control], [treated] = (
+            populations(spec, {"t": table}, ["adjusted"], change).values()
+            for change in (None, "{} * 1.5".format)
+        )
+        found = repeat(control, treated, [0.5, 0.5], runs // 2, 2_000)
+        row(triggered, f"{np.nanmean(found['effect'] / found['truth']):.3f}", covered(found["miss"]))
+
+
 def one_sided(runs):
     """Misses low / high where treatment, or showing an item, causes every log-normal purchase."""
     rng, arm = np.random.default_rng(0), np.arange(4_000) % 2
@@ -402,6 +435,8 @@ TOPICS = [
     carry_over,
     retail_tails,
     whale_tails,
+    traded_tail,
+    few_triggered,
     one_sided,
     multiples,
     recipe,

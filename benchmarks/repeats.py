@@ -17,7 +17,7 @@ from undilute.spec.load import load
 from undilute.sql.tallies import Part
 from undilute.stats.estimator import Design, Fit
 from undilute.stats.inference import Estimate, Tails
-from undilute.stats.moments import Moments, divide
+from undilute.stats.moments import BASE_NUMERATOR, NUMERATOR, TOUCHED_NUMERATOR, Moments, divide
 from undilute.stats.residuals import Extremes, size_coefficients, treated_shares, units_needed
 
 
@@ -31,6 +31,12 @@ class Population:
     strata: np.ndarray
     slots: int
     size: np.ndarray  # how the product would rank its residuals
+
+    def scaled(self, by):
+        """With each unit's metric multiplied."""
+        columns = self.columns.copy()
+        columns[:, [NUMERATOR, TOUCHED_NUMERATOR, BASE_NUMERATOR]] *= np.reshape(by, (-1, 1))
+        return replace(self, columns=columns)
 
 
 def populations(spec, tables, rows, change=None, scope=None):

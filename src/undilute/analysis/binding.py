@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from undilute import limits
 from undilute.checks import repeats
 from undilute.engines.base import Engine
 from undilute.errors import UndiluteError
@@ -163,7 +164,8 @@ class _Binder:
             return needs
         for use in self._attributes():
             with located(use.key):
-                needs.add([(self.table.find(use.name), use.role)])
+                column = self.table.find(use.name)
+            needs.add([(column, use.role), (column, "text" if use.stratifies else use.role)])
         if "unit" not in self.named and "variant" in self.named:
             self.possible_ids = repeats.candidates(self.table, set(needs.roles))
             needs.spare |= set(self.possible_ids)
@@ -191,7 +193,14 @@ class _Binder:
             if (metric.strata or self.experiment.wants_typical(metric)) and (
                 by != "history" or self.table.lookup(by)
             ):
-                found.append(_AttributeUse(f"metrics.{key}.strata.by", by, "value", stratifies=True))
+                found.append(
+                    _AttributeUse(
+                        f"metrics.{key}.strata.by",
+                        by,
+                        "value",
+                        stratifies=not (metric.strata and metric.strata.is_cut),
+                    )
+                )
         return found
 
     def _read(
@@ -294,9 +303,21 @@ class _Binder:
         clock = self.log.clock
         return clocks.with_tick(self.engine, self.table, clock).tick if clock and not clock.daily else None
 
+    def _stratifying(self, name: str) -> str:
+        """Strata that are not cut take 1.1 and 1.10 for two labels, as no column of numbers holds both."""
+        number, text = (self.table.read_as(name, role) for role in ("value", "text"))
+        if number == text or self.table.columns[number] != "float":
+            return number
+        counts = ", ".join(f"COUNT(DISTINCT {self.dialect.quote(one)})" for one in (number, text))
+        known = f"{self.dialect.quote(number)} IS NOT NULL"
+        [(numbers, texts)] = self.engine.fetch(
+            f"SELECT {counts} FROM {self.table.sql} AS source WHERE {known}"
+        )
+        return text if numbers < texts <= limits.STRATA else number
+
     def bind_attributes(self, bound: Bound) -> None:
         for use in self._attributes():
-            column = self.table.read_as(use.name, use.role)
+            column = self._stratifying(use.name) if use.stratifies else self.table.read_as(use.name, use.role)
             kind, sql = self.table.columns[column], self.dialect.quote(column)
             if kind == "other":
                 raise UndiluteError(f"{use.key}: {use.name!r} holds neither numbers nor labels.")
@@ -323,7 +344,7 @@ class _AttributeUse:
     key: str  # of the spec
     name: str
     role: Role
-    stratifies: bool = False
+    stratifies: bool = False  # by its own values, with no cuts
 
 
 def _role_of(key: str) -> Role:

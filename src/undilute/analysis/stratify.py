@@ -43,7 +43,7 @@ class Stratified:
 
 def stratifier(prepared: Prepared, name: str, spec: models.Strata) -> Stratifier | None:
     bound, metric = prepared.bound, prepared.experiment.metrics[name]
-    if spec.by in bound.numbers and (_is_cut(spec) or spec.by not in bound.labels):
+    if spec.by in bound.numbers and (spec.is_cut or spec.by not in bound.labels):
         return Stratifier(bound.numbers[spec.by].name, numeric=True)
     if spec.by in bound.labels:
         if spec.cuts is not None or spec.quantiles is not None:
@@ -54,10 +54,6 @@ def stratifier(prepared: Prepared, name: str, spec: models.Strata) -> Stratifier
         return Stratifier(outcome.value(HISTORY)[0].sql, numeric=True)
     numeric = [bound.numbers[column].name for column in metric.covariates if column in bound.numbers]
     return Stratifier(numeric[0], numeric=True) if numeric else None
-
-
-def _is_cut(spec: models.Strata) -> bool:
-    return spec.by == "history" or spec.cuts is not None or spec.quantiles is not None
 
 
 def stratify(engine: Engine, by: Stratifier, spec: models.Strata) -> Stratified:
@@ -156,7 +152,7 @@ def _platform(engine: Engine, experiment: Experiment, name: str, spec: models.St
     if spec.by != "history" or table.lookup(spec.by):
         column = table.find(spec.by)
         kind, sql = table.columns[column], cleaned(table, column, dialect)
-        numeric = kind == "float" or (kind == "integer" and _is_cut(spec))
+        numeric = kind == "float" or (kind == "integer" and spec.is_cut)
         value = dialect.as_double(sql) if numeric else dialect.as_text(sql, kind)
         engine.define(Stage("_platform", select({"stratifier": value}, f"{table.sql} AS source")))
         return Stratifier("stratifier", numeric, "_platform")

@@ -65,11 +65,9 @@ def find(sources: list[Logged], period: Period) -> Ending:
     if needed is not None and period.as_of is not None:
         needed = min(needed, period.as_of)
     short = [one for one in sources if one.name in complete and needed and complete[one.name] < needed]
-    findings = [
-        _stops_early(one, complete[one.name], period)
-        for one in short
-        if not (one.decides or one.enrols) and (reached is None or complete[one.name] < reached)
-    ]
+    furthest = max(complete.values(), default=0)
+    behind = [one for one in short if not one.enrols and complete[one.name] < furthest]
+    findings = [_stops_early(one, complete[one.name], period) for one in behind]
     late = [one for one in short if one.decides and (period.end is not None or one.through is None)]
     untimed = [one for one in deciding if one.name not in complete and period.end is not None]
     return Ending(period, reached, _waiting(late, untimed, complete, period), last_active, findings)
@@ -118,9 +116,9 @@ def _waiting(
 def _stops_early(source: Logged, complete: int, period: Period) -> Finding:
     message = (
         f"{source.name} is complete only through {_day(complete, period)}, so its metrics miss the later "
-        "days. They do not decide. Export it again or, if it holds every row, give its `through`."
+        "days. Export it again or, if it holds every row, give its `through`."
     )
-    return Finding("source_stops_early", "warning", None, message)
+    return Finding("source_stops_early", "info" if source.decides else "warning", None, message)
 
 
 def _day(just_after: int, period: Period) -> date:

@@ -20,6 +20,7 @@ from undilute.sql.dialect import Dialect
 from undilute.sql.table import Needs, Table, select, when
 
 _TITLE_LINES = 12
+_FEW_ROWS = 5
 _NESTED = ("struct", "list", "map")
 _SQL = Dialect()
 
@@ -167,9 +168,10 @@ def _filled(scan: str, path: str, layout: Layout, fills: dict[str, str]) -> str:
 
 
 def _check_copies(engine: Engine, scans: dict[str, str]) -> None:
-    """Parts with no rows are often alike, and do no harm."""
+    """Parts of only a few rows, or none, may be alike by chance."""
     for one, other in locations.copies(list(scans)):
-        if engine.fetch(f"SELECT 1 FROM {scans[one]} LIMIT 1"):
+        by_chance = _FEW_ROWS if Path(one).suffix == Path(other).suffix else 0
+        if engine.fetch(f"SELECT 1 FROM {scans[one]} LIMIT 1 OFFSET {by_chance}"):
             raise UndiluteError(
                 f"{other} holds the same rows as {one}, so they would count twice. Remove one."
             )

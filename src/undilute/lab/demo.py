@@ -68,7 +68,7 @@ def _csv(columns: Columns) -> str:
 def write(folder: Path) -> tuple[Path, dict[str, float]]:
     """The spec's path and the true effects. A file that is already there must be the demo's own."""
     search = Search(USERS, reach=0.135, effect=0.15).draw(SEED)
-    shop = Whales(USERS, spread=1.2).draw(SEED - 1)
+    shop = Whales(USERS, payers=0.9, spread=0.6).draw(SEED - 1)
     tables = search.tables | {"orders": shop.tables["orders"]}
     files = {f"{name}.csv": _csv(columns) for name, columns in tables.items()} | {"experiment.toml": SPEC}
     try:

@@ -225,6 +225,10 @@ class Strata(Model):
             raise ValueError("Give `weights` or `population`, not both.")
         return self
 
+    @property
+    def is_cut(self) -> bool:
+        return self.by == "history" or self.cuts is not None or self.quantiles is not None
+
 
 def _auto(value: object) -> object:
     if isinstance(value, str) and value != "auto":

@@ -19,6 +19,9 @@ from undilute.stats.moments import Array
 METRIC, ADDED, MULTIPLIED = range(3)
 DRAWS = 4096
 _ENUMERATED = 8
+_WHALES = 0.9  # the largest values that hold this share of the squares
+_FEW_WHALES = 0.5  # of treatment's due
+_MOST_LOST = 0.5  # of a whale's value
 _GRID = (np.arange(DRAWS) + 0.5) / DRAWS
 Model = Callable[[float], float]
 _KNOTS = np.arange(-2.75, 2.76, 0.25)
@@ -31,6 +34,8 @@ class Sample:
 
     largest: Array  # unit × variable
     shares: Array  # their π
+    treated: Array  # their z
+    values: Array  # the part of their metric that treatment could multiply, about its mean
     share: float  # the mean π
     treated_units: int | None  # of the largest, if those are all the units and the draws should keep it
     gap: Array  # Σwr, by variable
@@ -72,7 +77,6 @@ def _permutations(treated: int, units: int) -> Array:
 class TailTest:
     def __init__(self, sample: Sample) -> None:
         self.sample, self.share = sample, sample.share
-        self._at_zero: float | None = None
         self._precisions = 1 / (sample.shares * (1 - sample.shares))
         self._se = math.sqrt(sample.expected[METRIC, METRIC])
         # The effect at which the additive test's statistic is 0.
@@ -150,8 +154,6 @@ class TailTest:
     def _models(self) -> tuple[Model, Model]:
         """Scores by effect, if effects add to each value and if they multiply it."""
         draws = self._draws(3)
-        if self._at_zero is None:
-            self._at_zero = self._score(draws, METRIC, 0.0)
 
         def added(effect: float) -> float:
             return self._score(draws, ADDED, effect / self.sample.touched[ADDED])
@@ -161,12 +163,39 @@ class TailTest:
 
         return added, multiplied
 
-    @property
+    @cached_property
     def score(self) -> float:
         """The normal score of no effect, where the two models are one."""
-        if self._at_zero is None:
-            self._at_zero = self._score(self._draws(1), METRIC, 0.0)
-        return self._at_zero
+        alike, traded = self._score(self._draws(1), METRIC, 0.0), self._traded_score()
+        return alike if traded is None else min(alike, max(traded, 0.0))
+
+    def _traded_score(self) -> float | None:
+        """The score of no effect on the mean, if what the other units gained was taken from the whales.
+
+        Plain re-randomisation takes both arms' tails to be alike. A treatment that drew few whales cannot
+        show that, so its gain must also stand if it shrinks them.
+        """
+        sample, shares, residuals = self.sample, self.sample.shares, self.sample.largest[:, METRIC]
+        order = np.argsort(-sample.values, kind="stable")
+        squares = np.maximum(sample.values[order], 0) ** 2
+        drew_few = squares @ (sample.treated / shares)[order] < _FEW_WHALES * squares.sum()
+        if sample.yes_no or sample.treated_units is not None or not drew_few:
+            return None
+        whales = order[squares.cumsum() - squares < _WHALES * squares.sum()]
+        gained = sample.gap[METRIC] - ((sample.treated - shares) * self._precisions * residuals)[whales].sum()
+        if min(gained, sample.gap[METRIC]) <= 0:
+            return None
+        lost = np.zeros(len(residuals))
+        lost[whales] = min(gained / sample.values[whales].sum(), _MOST_LOST) * sample.values[whales]
+        in_control, in_treatment = -residuals / (1 - shares), (residuals - lost) / shares
+        treated, noise = _assignments(tuple(shares.tolist()))
+        top, bottom = np.array([in_treatment - in_control, in_treatment**2 - in_control**2]) @ treated
+        rest = max(self._forms[2][METRIC][METRIC], 1e-6 * self._se**2)
+        top += in_control.sum() + lost.sum() + math.sqrt(rest) * noise
+        top /= np.sqrt(np.maximum(bottom + (in_control**2).sum() + rest, rest))
+        return _normal_score(
+            sample.gap[METRIC] / math.sqrt(sample.observed[METRIC, METRIC]), np.sort(top)[_RANKS]
+        )
 
     def misses(self, effect: float, bound: float) -> int:
         """Which side of this effect the interval lies on, or 0 if it holds it."""

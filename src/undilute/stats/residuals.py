@@ -170,11 +170,30 @@ class Residuals:
             one[largest] for one in (residuals, own, values, treated, shares)
         )
         units = self.units[item, self.scale[item] != 0].sum()
+
+        def test(kept: Array | slice, treated_units: int | None = None) -> TailTest:
+            sample = Sample(
+                largest=residuals[kept],
+                shares=shares[kept],
+                treated=treated[kept],
+                values=(values / standard[largest])[kept],
+                share=float(self.share[item]),
+                treated_units=treated_units,
+                gap=self.gap[item],
+                observed=self.observed[item],
+                expected=self.expected[item],
+                treated_part=self.means[item] * self.change[item],
+                touched=self.touched_means[item] * self.change[item],
+                touched_error=float(self.doubt[item]),
+                yes_no=bool(self.yes_no[item]),
+            )
+            return TailTest(sample)
+
         coarse = _too_coarse(own, values, shares)
         if coarse and (own**2).sum() > 1 - 1e-9 and not np.ptp(shares):  # every unit that matters is at hand
             moved = np.abs(residuals[:, :MULTIPLIED])
             kept = (moved > 1e-9 * moved.max(0)).any(1)
-            return self._test(item, residuals[kept], shares[kept], int(treated[kept].sum()))
+            return test(kept, int(treated[kept].sum()))
         as_fell = residuals[:, METRIC] * (treated - shares) / (shares * (1 - shares))
         if not (
             coarse
@@ -186,26 +205,10 @@ class Residuals:
         # Draws cost time, so past the usual number keep only residuals that still add skewness.
         further = np.cumsum((own**3 * _imbalance(shares)[0])[::-1])[::-1][USUAL_UNITS::USUAL_UNITS]
         most = USUAL_UNITS * (1 + (np.abs(further) > SKEWNESS_LIMIT / 4).sum())
-        return self._test(item, residuals[:most], shares[:most])
+        return test(slice(most))
 
     def _touched_share(self, item: int) -> float:
         return float(max(self.touched_squares[item].sum(), 0.0) / self.expected[item, METRIC, METRIC])
-
-    def _test(self, item: int, largest: Array, shares: Array, treated_units: int | None = None) -> TailTest:
-        sample = Sample(
-            largest=largest,
-            shares=shares,
-            share=float(self.share[item]),
-            treated_units=treated_units,
-            gap=self.gap[item],
-            observed=self.observed[item],
-            expected=self.expected[item],
-            treated_part=self.means[item] * self.change[item],
-            touched=self.touched_means[item] * self.change[item],
-            touched_error=float(self.doubt[item]),
-            yes_no=bool(self.yes_no[item]),
-        )
-        return TailTest(sample)
 
 
 def _too_skewed(largest: Array, as_fell: Array, shares: Array, units: float) -> bool:
