@@ -141,3 +141,11 @@ def interleaved(users=1_500, method="cbi", rankers=("old", "new"), requests=1, r
         ]
         gains.append(caused[-1] - caused[0])
     return pd.DataFrame(log), pd.DataFrame(outcomes), float(np.mean(gains))
+
+
+def at(days):
+    return START + pd.to_timedelta(np.round(np.asarray(days) * 86_400), "s")
+
+
+def decision(result):
+    return result.verdicts[0].decision

@@ -24,7 +24,7 @@ N = 8_000
 ENDS = {"end": "2026-03-01"}
 
 
-def decide(gain=0.0, speed=0.0, noise=1.0, as_of=None, window=None, **analysis):
+def decide(gain=0.0, speed=0.0, noise=1.0, as_of=None, window=None, through=None, **analysis):
     rng, v = np.random.default_rng(0), arms(N)
     table = {
         "v": v,
@@ -33,7 +33,7 @@ def decide(gain=0.0, speed=0.0, noise=1.0, as_of=None, window=None, **analysis):
     }
     metrics = {"y": {"mean": "y"}, "ms": {"mean": "ms", "better": "lower", "guardrail": "1%"}}
     spec = {
-        "assignments": {"table": "t", "variant": "v"},
+        "assignments": {"table": "t", "variant": "v", "through": through},
         "metrics": metrics,
         "window": window or {},
         "analysis": {"primary": "y"} | analysis,
@@ -52,7 +52,11 @@ def decide(gain=0.0, speed=0.0, noise=1.0, as_of=None, window=None, **analysis):
         ({"gain": 0.2, "speed": -2, "noise": 60}, "inconclusive"),  # too noisy to be shown safe
         ({"gain": 0.2, "as_of": "2026-02-10"}, "keep_running"),
         ({"gain": 0.2, "as_of": "2026-02-27", "window": ENDS}, "keep_running"),
-        ({"gain": 0.2, "as_of": "2026-02-28", "window": ENDS}, "ship"),
+        ({"gain": 0.2, "as_of": "2026-02-28", "window": ENDS}, "keep_running"),
+        ({"gain": 0.2, "as_of": "2026-02-28", "window": ENDS, "through": "2026-02-28"}, "ship"),
+        ({"gain": 0.2, "window": ENDS, "through": "2026-02-27"}, "keep_running"),
+        ({"gain": 0.2, "planned_units": N}, "ship"),
+        ({"gain": 0.2, "planned_units": N + 1}, "keep_running"),
         ({"gain": -0.2, "as_of": "2026-02-10"}, "keep_running"),
         ({"gain": -0.2, "as_of": "2026-02-10", "planned_units": 2 * N}, "do_not_ship"),
         ({"gain": 0.2, "as_of": "2026-02-10", "planned_units": 2 * N, "sequential": True}, "ship"),

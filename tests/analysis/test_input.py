@@ -334,10 +334,10 @@ def test_an_id_given_as_a_label_is_refused(keys):
         flat({"id": np.arange(100_000), "v": arms(100_000), "y": 1.0}, **keys)
 
 
-@pytest.mark.parametrize("rounding", ["s", "h", "days but one"])
+@pytest.mark.parametrize("rounding", ["s", "min", "h"])
 def test_a_rounded_time_never_passes_for_history(rounding):
     at = pd.Series(START + pd.to_timedelta(np.random.default_rng(0).integers(0, 5 * 86_400_000, N), "ms"))
-    logged = at.dt.floor("D").where(at.index > 0, at) if rounding == "days but one" else at.dt.floor(rounding)
+    logged = at.dt.floor(rounding)
     tables = {
         "a": pd.DataFrame({"user": range(N), "variant": V, "at": at}),
         "e": pd.DataFrame({"user": range(N), "at": logged, "session": 1, "amount": 3.0}),
@@ -407,8 +407,10 @@ def test_rows_dated_by_day_count_wherever_they_stand(dated):
     at = pd.Series(START + pd.to_timedelta(np.random.default_rng(0).integers(1, 86_400, len(users)), "s"))
     a = pd.DataFrame({"user": users, "variant": arms(len(users)), "at": at})
     e = a.assign(at=at.where(users >= dated, START), session=1, amount=3.0)
+    declared = spec_of(SUM, events={"e": {"table": "e", "time": "at", "resolution": "1d"}})
     for events in (e, e[::-1].copy()):
-        assert row(undilute.analyze(spec_of(SUM), {"a": a, "e": events}), "raw").control_value == 3
+        assert "rounded_times" in codes(undilute.analyze(spec_of(SUM), {"a": a, "e": events}), "invalid")
+        assert row(undilute.analyze(declared, {"a": a, "e": events}), "raw").control_value == 3
 
 
 def test_a_date_spelled_as_digits_is_not_a_count_since_1970():
@@ -454,7 +456,7 @@ def test_ids_that_32_bits_have_rounded_are_refused():
 def test_a_label_or_a_gap_that_treatment_moved_is_reported(late):
     y = X + (V == "treatment")
     result = flat({"v": V, "y": y, "x": late(y)}, {"mean": "y", "covariates": ["x"]})
-    assert "share of units" in message(result, "history_imbalance")
+    assert "'x'" in message(result, "history_imbalance") and result.verdicts[0].decision == "invalid"
 
 
 def test_where_reaches_every_aggregate_of_a_session():

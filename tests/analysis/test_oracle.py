@@ -162,4 +162,33 @@ def test_typical_weights_strata_by_mean_over_residual_variance():
     expected = oracle.compare(
         y, np.ones(6_000), v, "treatment", x[:, None], strata=strata, weights=weights / weights.sum()
     )
-    agrees(row(flat({"v": v, "y": y, "x": x}, metric), "typical"), expected)
+    agrees(row(flat({"v": v, "y": y, "x": x}, metric), "typical"), expected | {"ci": None})
+
+
+@pytest.mark.parametrize("kind", ["sum", "mean", "ratio"])
+def test_phases_are_strata_in_every_row(kind):
+    tables = logs(8, users=1_500)
+    phases = [{"start": day, "split": {"control": 1, "treatment": 1}} for day in ("2026-02-01", "2026-02-03")]
+    spec = spec_of({kind: METRICS[kind] | {"covariates": ["age"]}})
+    result = undilute.analyze(spec | {"assignments": spec["assignments"] | {"phases": phases}}, tables)
+    strata = (tables["a"]["at"] >= "2026-02-03").to_numpy().astype(int)
+    agrees(row(result, "raw"), expect(kind, tables, "treatment", strata=strata))
+    agrees(row(result), expect(kind, tables, "treatment", tables["a"][["age"]].to_numpy(), strata=strata))
+
+
+def test_few_triggered_units_are_each_left_out_of_their_own_slope():
+    rng, v = np.random.default_rng(0), arms(1_000)
+    x, met, treated = rng.lognormal(size=1_000), np.arange(1_000) < 40, v == "treatment"
+    y = x * rng.uniform(0.8, 1.2, 1_000) * (1 + 0.5 * (met & treated))
+    columns = np.column_stack([met, ~met * y, met * x])
+    centred = np.column_stack([y, columns])
+    for arm in (treated, ~treated):
+        centred[arm] -= centred[arm].mean(0)
+    slopes = np.array([
+        np.linalg.lstsq(np.delete(centred[:, 1:], i, 0), np.delete(centred[:, 0], i))[0] for i in range(1_000)
+    ])  # fmt: skip
+    adjusted = y - (slopes * (columns - columns.mean(0))).sum(1)
+    found = row(
+        flat({"v": v, "x": x, "y": y, "met": met}, {"sum": "y", "covariates": ["x"]}, trigger={"when": "met"})
+    )
+    assert found.effect == pytest.approx(adjusted[treated].mean() - adjusted[~treated].mean(), rel=0.02)

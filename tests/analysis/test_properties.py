@@ -122,8 +122,8 @@ def test_scaling_a_metric_scales_its_effect(power, keys):
     )
     for one, other in zip(plain.effects, scaled.effects, strict=True):
         assert_same(
-            [other.effect / scale, other.ci[0] / scale, other.p, other.lift],
-            [one.effect, one.ci[0], one.p, one.lift],
+            [other.effect / scale, (other.ci or [0])[0] / scale, other.p, other.lift],
+            [one.effect, (one.ci or [0])[0], one.p, one.lift],
             1e-4,
         )
 

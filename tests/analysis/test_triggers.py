@@ -310,7 +310,8 @@ def test_a_metric_that_triggered_units_say_nothing_of_does_without_the_trigger(q
 
 
 @pytest.mark.parametrize(
-    ("slower", "keys", "ships"), [(0, {}, True), (0.025, {}, False), (0, {"trigger": False}, False)]
+    ("slower", "keys", "ships"),
+    [(0, {"trigger": True}, True), (0.03, {"trigger": True}, False), (0, {}, False)],
 )
 def test_a_guardrail_does_not_lean_on_the_trigger_against_the_evidence(slower, keys, ships):
     rng, treated = np.random.default_rng(0), np.arange(10_000) % 2
@@ -325,7 +326,7 @@ def test_a_guardrail_does_not_lean_on_the_trigger_against_the_evidence(slower, k
     result = flat(columns, metrics=metrics, trigger={"when": "fired"}, analysis={"primary": "y"})
     assert all(check.passed for check in result.checks)
     assert (result.verdicts[0].decision == "ship") == ships
-    assert (result.coverage.scope_used["ms"] is None) == bool(keys)
+    assert (result.coverage.scope_used["ms"] is None) == (not keys)
 
 
 def test_a_table_of_sessions_is_not_taken_to_precede_their_triggers():

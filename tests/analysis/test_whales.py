@@ -35,7 +35,13 @@ def test_frozen_keys_give_the_same_result(world):
     again = undilute.analyze(
         with_revenue(world.spec, focus="typical", **tomllib.loads(first.frozen[0].toml)), world.tables
     )
-    assert_same(first.to_dict()["effects"], again.to_dict()["effects"], 1e-5)
+    *others, typical = again.to_dict()["effects"]
+    assert typical["ci"] and "typical_weights" in row(first, "typical").unavailable
+    assert_same(
+        first.to_dict()["effects"],
+        [*others, typical | {"ci": None, "unavailable": first.effects[-1].unavailable}],
+        1e-5,
+    )
 
 
 def test_the_strata_table_adds_up(world):
@@ -97,7 +103,9 @@ def test_thin_and_empty_strata_are_merged(world):
 def test_an_effect_on_the_tail_only_is_flagged():
     drawn = Whales(100_000, lift=1.5, on="tail").draw()
     result = undilute.analyze(with_revenue(drawn.spec, focus="typical"), drawn.tables)
-    assert "tail_disagrees" in codes(result, "warning")
+    assert (
+        "tail_disagrees" in codes(result, "warning") and "judged on `adjusted`" in result.verdicts[0].reason
+    )
     assert row(result).ci[0] < drawn.truth["revenue"] < row(result).ci[1]
 
 

@@ -58,6 +58,7 @@ def make_tables():
         "flat": a,
         "e": e,
         "orders": orders,
+        "mixed": e.assign(at=e["at"].where(e["n"] > 0, e["at"].dt.floor("D"))),
         "exposed": a[:200].assign(at=a["at"] - pd.Timedelta(milliseconds=5), amount=3.0),
         "pairs": pd.concat([log, log.assign(unit=log["unit"] + 1_000).replace({"ranker": {"new": "third"}})]),
         "log": log,
@@ -211,6 +212,24 @@ SPECS = {
         window=WINDOW | {"follow": "5d"},
         trigger={"events": "e", "when": "fired"},
         analysis={"daily": True, "sequential": True, "planned_units": 900},
+    ),
+    "a ramp": with_history(
+        spec_of(
+            {"spend": {"events": "e", "sum": "spend", "strata": "auto"}, "ratio": METRICS["ratio"]},
+            assignments={
+                "table": "a",
+                "unit": "user",
+                "variant": "variant",
+                "time": "at",
+                "where": "user % 50 <> 0",
+                "lead": "30s",
+                "phases": [
+                    {"start": f"2026-02-0{day}", "split": {"control": 1, "o'b\\c%": 1}} for day in (1, 3)
+                ],
+            },
+            events={"e": {"table": "mixed", "time": "at", "through": "2026-02-12"}},
+            analysis={"segments": ["country"], "primary": "spend"},
+        )
     ),
     "many units": {
         "assignments": {

@@ -7,7 +7,7 @@ import duckdb
 import numpy as np
 import pandas as pd
 import pytest
-from support import arms, assert_same_effects, message, row
+from support import arms, assert_same_effects, row
 
 import undilute
 from undilute import UndiluteError
@@ -349,14 +349,22 @@ def test_a_folder_that_would_be_misread_is_refused(tmp_path, stray, said):
         control_value(tmp_path)
 
 
-@pytest.mark.parametrize("suffix", ["parquet", "jsonl"])
-def test_a_column_that_older_files_lack_is_reported(tmp_path, suffix):
-    for name, table in {"old": TABLE[["v", "y"]], "new": TABLE[["v", "y", "country"]]}.items():
+@pytest.mark.parametrize("suffix", ["parquet", "jsonl", "csv"])
+def test_a_column_that_older_files_lack_needs_a_fill(tmp_path, suffix):
+    for name, table in {"old": TABLE[["v", "y"]], "new": TABLE[["v", "y"]].assign(test=True)}.items():
         path = tmp_path / f"{name}.{suffix}"
-        table.to_parquet(path) if suffix == "parquet" else table.to_json(path, orient="records", lines=True)
-    metric = {"sum": "y", "where": "country <> 'NA'"}
-    spec = {"assignments": {"table": str(tmp_path), "variant": "v"}, "metrics": {"y": metric}}
-    assert f"old.{suffix}, have no column 'country'" in message(undilute.analyze(spec), "missing_columns")
+        write = {"parquet": table.to_parquet, "csv": table.to_csv, "jsonl": table.to_json}[suffix]
+        write(path, **({"orient": "records", "lines": True} if suffix == "jsonl" else {}))
+    metric, mean = {"sum": "y", "where": "NOT test"}, TABLE["y"][TABLE["v"] == "control"].fillna(0).mean()
+    for source in (
+        tmp_path,
+        f"SELECT v, y, test FROM '{tmp_path}/*.{suffix}'",
+        f"FROM '{tmp_path}/*.{suffix}'",
+    ):
+        with pytest.raises(UndiluteError, match=rf"old\.{suffix} has no column 'test'.*fill"):
+            control_value(source, metric)
+        assert control_value(source, metric, fill={"test": False}) == pytest.approx(mean / 2)
+    assert control_value(tmp_path, {"any": "test IS NULL"}, fill={"test": ""}) == 0.5
 
 
 @pytest.mark.parametrize("source", [{"table": "{}"}, {"query": "FROM '{}'"}])

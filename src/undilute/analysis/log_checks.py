@@ -143,7 +143,8 @@ def outcome_findings(engine: Engine, plan: InterleavedPlan, time: str | None) ->
     if rounded:
         message = (
             f"{rounded:,.0f} outcomes come before their item's listing as written, but may come after it if "
-            'their times were rounded down. Give their step as `resolution`, like "1d", or "1s" if they are exact.'
+            'their times were rounded down. Give their step as `resolution`, like "1d", or "1s" if they '
+            "are exact."
         )
         findings.append(
             Finding("rounded_times", "invalid" if rounded > 0.01 * matched else "info", None, message)

@@ -150,7 +150,7 @@ def _check_window(experiment: Experiment, bound: Bound, compared: bool) -> None:
 def _with_lead(
     engine: Engine, bound: Bound, period: Period, declared: str | None, *, one_row_each: bool
 ) -> tuple[Period, list[Finding]]:
-    """A `lead` of 0 says that no request is treated before its assignment is logged, however the logs look."""
+    """A `lead` of 0 says that no request is treated before its assignment, however the logs look."""
     period = replace(period, lead=values.duration(declared) if declared else 0)
     own, log = bound.assignments, next((log for log in bound.events if log.fired), None)
     if not (own.clock and log and log.clock) or (declared and not period.lead):

@@ -111,7 +111,8 @@ def _assumption(headline: Effect, rows: list[Row], sign: int, *, ships: bool) ->
         gain, ends, spelled = headline.effect or 0.0, outside.ci or (0.0, 0.0), "{:.3g}"
     worst = max(-sign * end for end in ends)
     allowed = f"allows a loss of up to {spelled.format(worst)}" if worst > 0 else "shows none"
-    return f"{assumes}: a loss of {spelled.format(abs(gain))} there would cancel the gain, and the data {allowed}."
+    cancels = f"a loss of {spelled.format(abs(gain))} there would cancel the gain"
+    return f"{assumes}: {cancels}, and the data {allowed}."
 
 
 def _anytime_p(row: Row, look: Look) -> float:

@@ -102,7 +102,8 @@ def _waiting(
         source = min(late, key=lambda one: complete[one.name])
         goal = "the other logs go on" if period.end is None else f"the last day is {_day(period.end, period)}"
         advice = "" if source.through else " If it holds every row up to a later day, give that as `through`."
-        return f"{source.name} is complete only through {_day(complete[source.name], period)}, and {goal}.{advice}"
+        day = _day(complete[source.name], period)
+        return f"{source.name} is complete only through {day}, and {goal}.{advice}"
     if period.as_of is not None and (period.end is None or period.as_of < period.end):
         return f"This is a look as of {_day(period.as_of, period)}, before the end."
     if untimed:

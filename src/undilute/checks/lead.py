@@ -75,13 +75,13 @@ def finding(pile: int, lead: int) -> Finding:
     if pile <= COUNTED_WITHIN:
         message = (
             "Many triggers are logged just before their unit's assignment, as if by the same request. "
-            f"Those units' events count from a trigger up to {values.spelled_duration(pile + lead)} before it."
+            f"Their events count from a trigger up to {values.spelled_duration(pile + lead)} before it."
         )
         return Finding("trigger_before_assignment", "info", None, message)
     enough = values.spelled_duration(-(-(pile + lead) // MINUTE) * MINUTE)
     message = (
         f"Triggers pile up within {enough} before their unit's assignment. If those requests were treated, "
-        f'their effect is missing: give the assignments a `lead`, which "{enough}" would cover. If no request '
-        'is treated before its assignment is logged, say so with `lead = "0s"`.'
+        f'their effect is missing: give the assignments a `lead`, which "{enough}" would cover. If no '
+        'request is treated before its assignment is logged, say so with `lead = "0s"`.'
     )
     return Finding("trigger_before_assignment", "invalid", None, message)

@@ -16,7 +16,7 @@ _MANY = 10  # repeated ids in each of two arms
 
 
 def candidates(table: Table, used: set[str]) -> list[str]:
-    """Columns that are named like ids, and then the first others. Hash buckets decide the arm, and are no ids."""
+    """Columns named like ids, then the first others. A hash bucket decides the arm, and is no id."""
     unused = [name for name in table.columns if name not in used and "bucket" not in name.lower()]
     named = [
         name for name in unused if _ID.search(name) and table.columns[name] in ("text", "integer", "float")

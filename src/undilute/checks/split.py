@@ -114,16 +114,15 @@ def _drifts(prepared: Prepared, entries: _Entries, p: float) -> Finding:
 def _phases(prepared: Prepared, entries: _Entries) -> list[dict[str, object]]:
     zone = prepared.plan.period.zone
     cuts = drift.changes(entries.counts, local_days(entries.moments, zone), CHECK_ALPHA)
-    rough = entries.moments[cuts]
-    if cuts:
-        entries = _to_the_second(
-            prepared, entries, np.concatenate([rough, entries.moments[np.array(cuts) - 1]])
-        )
+    if cuts:  # a slot in which the split changed would pass for a phase of its own
+        entries = _to_the_second(prepared, entries, entries.moments[[*cuts, *(cut - 1 for cut in cuts)]])
+        cuts = drift.changes(entries.counts, local_days(entries.moments, zone), CHECK_ALPHA)
     starts = [values.instant(values.day_of(entries.moments[0], zone), zone)]
-    for following in [*rough[1:], np.inf][: len(cuts)]:
+    for following in [*entries.moments[cuts], np.inf][1:]:
         between = (entries.moments >= starts[-1]) & (entries.moments < following)
-        if between.sum() > 1:
-            starts.append(_roundest(_Entries(entries.moments[between], entries.counts[between]), zone))
+        stretch = _Entries(entries.moments[between], entries.counts[between])
+        if drift.drift_p(stretch.counts, local_days(stretch.moments, zone)) < CHECK_ALPHA:
+            starts.append(_roundest(stretch, zone))
     phases: list[dict[str, object]] = []
     for start, end in pairwise([*starts, np.inf]):
         split = drift.round_split(entries.counts[(entries.moments >= start) & (entries.moments < end)].sum(0))

@@ -88,8 +88,8 @@ class Layout:
             if 0 < len(lacking) < len(self.columns):  # a folder's name or a query may give it to all
                 raise UndiluteError(
                     f"{lacking[0]} has no column {column!r}, which other files have. If it was renamed, make "
-                    f"the files alike. Otherwise say what it holds there, like fill = {{ {toml_key(column)} = 0 }}, "
-                    'with "" for a missing value.'
+                    f"the files alike. Otherwise say what it holds there, like "
+                    f'fill = {{ {toml_key(column)} = 0 }}, with "" for a missing value.'
                 )
 
 

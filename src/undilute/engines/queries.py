@@ -119,7 +119,7 @@ def _reading(uses: set[str], hidden: bool) -> Role:
 
 
 def _id_sources(tree: "exp.Expr", ids: list[str]) -> Iterator[tuple[str, str]]:
-    """The columns whose values end up as ids. Those that are alternatives must all be text, to fit together."""
+    """The columns whose values end up as ids. Alternatives must all be text, to fit together."""
     from sqlglot import exp
 
     names, seen = {name.casefold() for name in ids}, set[str]()

@@ -46,7 +46,7 @@ mean = "max(clicked)"
 events = "orders"
 sum = "amount"
 strata = "auto"
-guardrail = "-5%"
+guardrail = "-7%"
 
 [analysis]
 primary = "success_rate"

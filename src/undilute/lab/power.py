@@ -29,7 +29,7 @@ def reached(scores: Array, power: float) -> float:
 def detectable(
     attempt: Callable[[float], Tried | None], guess: float, bound: float, power: float, most: float
 ) -> float | None:
-    """`attempt` gives None for a lift that the metric has no room for. So do we, if none up to `most` does."""
+    """None if no lift up to `most` will do. `attempt` gives None where the metric has no room for one."""
     low, high = (0.0, -normal_bound(2 * (1 - power))), None  # each a lift, and the score that it reached
     size = min(guess, most)
     for _ in range(_TRIES):

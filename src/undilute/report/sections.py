@@ -152,9 +152,10 @@ def _trigger(answer: Answer) -> Iterator[Section]:
         checked = f" {sum(passed)} of {len(passed)} checks pass." if passed else ""
         note = f"{percent(coverage.units)} of units{sessions} trigger, under {coverage.scope} scope.{checked}"
         yield Section("trigger", "Trigger", [], [], [note])
+    several = len(answer.units) > 2
     lines = [
         Line([
-            " · ".join(filter(None, [check.metric, check.compares, check.variant if len(answer.units) > 2 else None])),
+            " · ".join(filter(None, [check.metric, check.compares, check.variant if several else None])),
             words.span(check.ci),
             p_value(check.p),
             "passes" if check.passed else "FAILS",

@@ -88,5 +88,5 @@ def subtitle(answer: Answer) -> str:
         check.p for check in answer.checks if check.code == "sample_ratio_mismatch" and check.p is not None
     ]
     if sizes:
-        units += f" (test of the split: p {'' if sizes[0] < 0.001 else '= '}{p_value(sizes[0])})"
+        units += f" (split test: p {'' if sizes[0] < 0.001 else '= '}{p_value(sizes[0])})"
     return (f"Units: {units}." if units else "") + (f" As of {look}." if look else "")

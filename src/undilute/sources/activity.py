@@ -16,7 +16,7 @@ from undilute.stats.moments import Array
 
 SLOT = 15 * MINUTE  # every zone's day begins on one
 _EPOCH = date(1970, 1, 1)
-# A busy midnight hour may hold twice its share of an hourly log. More than three times is another kind of row.
+# A busy midnight hour may hold twice its share of an hourly log. Over three times is another kind of row.
 _EXCESS = 3
 
 
@@ -40,19 +40,21 @@ class Activity:
 
     def doubted_steps(self, tick: int) -> tuple[int, ...]:
         """The steps above `tick` on which more times fall than chance explains, longest first."""
-        shifted = self.starts + values.offset(self.zone)
-        midnights = local_days(self.starts, self.zone) > local_days(self.starts - 1, self.zone)
+        # An hour or a day may be UTC's or the zone's.
+        hours = self.starts % HOUR == 0, (self.starts + values.offset(self.zone)) % HOUR == 0
+        days = (
+            self.starts % DAY == 0,
+            local_days(self.starts, self.zone) > local_days(self.starts - 1, self.zone),
+        )
         counts = self.on_step | {
             SLOT: self.on_slot.sum(),
-            HOUR: self.on_slot[(self.starts % HOUR == 0) | (shifted % HOUR == 0)].sum(),
-            DAY: self.on_slot[(self.starts % DAY == 0) | midnights].sum(),
+            HOUR: max(self.on_slot[grid].sum() for grid in hours),
+            DAY: max(self.on_slot[grid].sum() for grid in days),
         }
         counts = {tick: self.rows.sum()} | {step: rows for step, rows in counts.items() if step > tick}
         doubted, explained = [], 0
         for step, shorter in pairwise(sorted(counts, reverse=True)):
-            # Away from UTC, a day has two midnights and an hour may have two starts.
-            grids = 2 if step >= HOUR and self.zone != "UTC" else 1
-            by_chance = (counts[shorter] - explained) * grids * shorter / step
+            by_chance = max(counts[shorter] - explained, 0) * shorter / step
             if counts[step] - explained > _EXCESS * (by_chance + math.sqrt(by_chance)):
                 doubted.append(step)
                 explained = counts[step]

@@ -68,7 +68,8 @@ def _is_padded(engine: Engine, column: IdColumn) -> bool:
     padded = engine.fetch(f"SELECT LENGTH({text}) FROM {source} LIMIT 1")
     if not padded or padded[0][0] > 38:
         return False
-    width = f"LENGTH({text}) = {padded[0][0]} OR (LENGTH({text}) BETWEEN {padded[0][0]} AND 38 AND {text} NOT LIKE '0%')"
+    [(digits,)] = padded
+    width = f"LENGTH({text}) = {digits} OR (LENGTH({text}) BETWEEN {digits} AND 38 AND {text} NOT LIKE '0%')"
     return not engine.any_row(
         column.table, f"{text} <> '' AND NOT (({width}) AND {_only(text, '0123456789')})"
     )
