@@ -11,6 +11,7 @@ import scenes
 from repeats import draws, estimate, populations, repeat
 
 import undilute
+from undilute.columns import ONE, TRIGGERED
 from undilute.interleaving import interleave
 from undilute.lab.sato import evaluations, recommenders
 from undilute.lab.sato.markets import load_market
@@ -108,10 +109,10 @@ def carry_over(runs):
 
 
 def _tails(name, spec, tables, splits, runs, rows=None):
-    changes = {"+20%": lambda y: f"{y} * 1.2", "-20%": lambda y: f"{y} * 0.8"}
+    changes = {"+20%": lambda y: y * 1.2, "-20%": lambda y: y * 0.8}
     control = scenes.revenue_rows(spec, tables)
     amount = 0.2 * control["raw"].columns[:, 0].mean()
-    changes["added"] = lambda y: f"({y} + {amount}" + (" * triggered)" if "trigger" in spec else ")")
+    changes["added"] = lambda y: y + (TRIGGERED if "trigger" in spec else ONE) * amount
     treated = [scenes.revenue_rows(spec, tables, change) for change in changes.values()]
     for split in splits:
         for seed, key in enumerate(rows or control):
@@ -310,8 +311,7 @@ def verdicts(runs):
         ("whales 90/10", scenes.whales(200_000), [0.9, 0.1]),
     ):
         [control], [treated] = (
-            populations(spec, tables, ["adjusted"], change).values()
-            for change in (None, lambda y: f"{y} * 0.98")
+            populations(spec, tables, ["adjusted"], change).values() for change in (None, lambda y: y * 0.98)
         )
         rng, ships, passes = np.random.default_rng(0), [], []
         for _ in range(runs // 200):
@@ -365,7 +365,7 @@ def planning(runs):
             spec, {"t": {key: values[:100_000] for key, values in table.items()}}, lift
         ).plan[1]
         future = {"t": {key: values[100_000:] for key, values in table.items()}}
-        changes = None, lambda y, by=1 + lift / reach: f"{y} * {by}"
+        changes = None, lambda y, by=1 + lift / reach: y * by
         [control], [treated] = (
             populations(spec, future, [planned.method], change).values() for change in changes
         )
@@ -392,7 +392,7 @@ def replay(runs):
         window = spec["window"] | {"end": date(2011, 6, 6) + timedelta(days=planned.days)}
         replayed, changes = (
             spec | {"assignments": entries, "window": window},
-            (None, lambda y, by=1 + lift: f"{y} * {by}"),
+            (None, lambda y, by=1 + lift: y * by),
         )
         [control], [treated] = (
             populations(replayed, {}, ["adjusted"], change).values() for change in changes

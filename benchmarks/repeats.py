@@ -8,24 +8,25 @@ from pathlib import Path
 
 import numpy as np
 
-from undilute.analysis.methods import TriggerUse, method
-from undilute.analysis.metrics import set_up
-from undilute.analysis.prepared import prepare
-from undilute.analysis.summary import Summariser
-from undilute.engines import connect
+from undilute.analysis.plan import plan_analysis
+from undilute.columns import ZERO
+from undilute.engines.connecting import connect
+from undilute.estimation.summary import summary_of
+from undilute.methods.metric import TriggerUse
+from undilute.methods.registry import METHODS, recipe_of
+from undilute.metrics.windows import Part
 from undilute.spec.load import load
-from undilute.sql.tallies import Part
-from undilute.stats.estimator import Design, Fit
+from undilute.stats.estimator import Fit, Fitting
 from undilute.stats.inference import Estimate, Tails
 from undilute.stats.moments import BASE_NUMERATOR, NUMERATOR, TOUCHED_NUMERATOR, Moments, divide
-from undilute.stats.residuals import Extremes, size_coefficients, treated_shares, units_needed
+from undilute.stats.tails.residuals import Extremes, size_coefficients, treated_shares, units_needed
 
 
 @dataclass(frozen=True)
 class Population:
     """One method's columns for every unit."""
 
-    design: Design
+    design: Fitting
     columns: np.ndarray
     untriggered: np.ndarray | None
     strata: np.ndarray
@@ -40,39 +41,36 @@ class Population:
 
 
 def populations(spec, tables, rows, change=None, scope=None):
-    """By (metric, method). `change` rewrites the SQL of the touched total, such as to add a lift."""
-    experiment = load(spec)
+    """By (metric, method). `change` rewrites the column of the touched total, such as to add a lift."""
+    experiment, methods = load(spec), {method.name: method for method in METHODS}
     with connect(None, tables, Path(), "UTC") as engine:
-        prepared = prepare(engine, experiment, compared=False)
-        prepared.pool_arms(only_control=False)
-        use = TriggerUse(prepared.plan.triggering, scope or prepared.plan.scope)
+        plan = plan_analysis(engine, experiment, compared=False)
+        table = plan.units.table.pooled(only_control=False)
+        sessions = table.schema.sessions
+        use = sessions and TriggerUse(sessions, scope or experiment.trigger.scope or "user")
         return {
-            (setup.name, name): _population(prepared, setup, use, name, change)
-            for setup in set_up(prepared)
+            (metric.name, name): _population(table, replace(metric, trigger=use), methods[name], change)
+            for metric in plan.metrics
             for name in rows
         }
 
 
-def _population(prepared, setup, use, name, change):
-    [summary] = Summariser(prepared).summarise([method(name, setup, use, "pooled")])
-    outcome = setup.outcome
+def _population(table, metric, method, change):
+    summary, outcome = summary_of(table, recipe_of(method, metric)), metric.outcome
     if change:
-        outcome = replace(outcome, top=outcome.top | {Part.TOUCHED: change(outcome.top[Part.TOUCHED])})
-    changed = method(name, setup, use, "pooled", outcome)
+        outcome = outcome.with_touched(change(outcome.parts[Part.TOUCHED].amount))
+    changed = recipe_of(method, replace(metric, outcome=outcome))
 
-    def fetch(expressions):
-        listed = ", ".join(f"CAST({sql} AS DOUBLE) AS c{i}" for i, sql in enumerate(expressions))
-        query = prepared.engine._complete(f"SELECT {listed} FROM _units ORDER BY __unit")
-        return np.column_stack(list(prepared.engine.connection.sql(query).fetchnumpy().values()))
+    def fetch(columns):
+        rows = table.read([table.schema.identity.scrambled(0), *columns])
+        return rows[np.argsort(rows[:, 0], kind="stable"), 1:]
 
-    own, untriggered = (
-        r and fetch([c.sql for c in r.columns]) for r in (changed.recipe, changed.untriggered)
-    )
-    strata = fetch([changed.strata.sql if changed.strata else "0"])[:, 0].astype(int)
+    own, untriggered = (one and fetch(one.columns) for one in (changed, changed.weighed_by))
+    strata = fetch([changed.cell(table) if changed.strata else ZERO])[:, 0].astype(int)
     sizes = size_coefficients(summary.fit, weighted=True)[strata]
     size = np.abs(np.einsum("uvk,uk->uv", sizes[..., :-1], own) + sizes[..., -1]).sum(1)
-    design = replace(summary.design, offsets=(0.0,) * 6)
-    return Population(design, own, untriggered, strata, summary.strata, size)
+    design = replace(summary.fitting, offsets=(0.0,) * 6)
+    return Population(design, own, untriggered, strata, summary.cells, size)
 
 
 def _moments(tables, strata, slots, samples):
@@ -96,7 +94,7 @@ def estimate(control, treated, samples, shares, arm=1):
     untriggered = (
         None if control.untriggered is None else _moments([one.untriggered for one in sides], *where)
     )
-    fit = Fit(_moments([one.columns for one in sides], *where), control.design, untriggered)
+    fit = Fit(control.design, _moments([one.columns for one in sides], *where), untriggered)
     most = units_needed(treated_shares(np.array([shares]), arm))
 
     def extremes(run):

@@ -176,10 +176,10 @@ def compare(_, folder, rows):
 def tail_check(name, folder, users):
     """The product with and without the sums and tests that watch the tail."""
     if name == "without":
-        from undilute.analysis import summary
-        from undilute.sql import summaries
+        from undilute.estimation import summary
+        from undilute.units import layout
 
-        summaries.Layout.largest_square = lambda *_: summaries.ZERO
+        layout.Layout.largest_square = lambda *_: layout.NOTHING
         summary.Tails = lambda *_: None
     return table("undilute", folder, users, "Parquet")
 

@@ -10,16 +10,17 @@ from typing import Any, Literal
 from undilute import limits, progress
 from undilute.analysis import explain as explaining
 from undilute.analysis.run import analyse
-from undilute.engines import connect, locations, queries
 from undilute.engines.base import Engine
+from undilute.engines.connecting import connect, dialect_named
 from undilute.errors import UndiluteError
+from undilute.metrics.windows import Span
 from undilute.records import Answer
 from undilute.result import Result
+from undilute.sources import locations, queries
 from undilute.spec import values
 from undilute.spec.load import Spec, load, located, to_toml
 from undilute.spec.models import Experiment, Source, Window, validated
-from undilute.sql.assigned import Period
-from undilute.sql.dialect import dialect_named
+from undilute.units.sql.explain import what_ran
 
 Tables = Mapping[str, Any] | None
 Moment = date | datetime | str | None
@@ -33,7 +34,7 @@ def _session(experiment: Experiment, tables: Tables, engine: Any, **resources: A
 
 
 def _result(answer: Answer, engine: Engine, experiment: Experiment | None = None) -> Result:
-    answer.sql = explaining.what_ran(engine)
+    answer.sql = what_ran(engine)
     answer.inputs = [os.path.abspath(path) for path in engine.files]  # noqa: PTH100
     if experiment:
         answer.spec = to_toml(experiment)
@@ -190,7 +191,8 @@ def compare(
         resolution: The step that the outcomes' times were rounded down to, like "1d".
         reading: `encoding`, `decimal` or `date_format`, for files that cannot tell.
     """
-    from undilute.analysis import comparison
+    from undilute.comparison import rankers
+    from undilute.comparison.reading import Request
 
     _require(0 < alpha <= 0.5, "alpha: it must be above 0 and at most 0.5.")
     _require(better in ("higher", "lower"), 'better: it is "higher" or "lower".')
@@ -202,20 +204,14 @@ def compare(
     timing = {"through": through, "resolution": resolution, "time": time or "time"}
     sources = validated(Source, keys["log"]), validated(Source, keys["outcomes"] | timing)
     window, look = validated(Window, {"timezone": timezone, "end": end}), _as_of(as_of)
-    question = comparison.Question(
-        outcome,
-        None if control is None else values.label(control),
-        prediction,
-        better,
-        alpha,
-        {"unit": unit, "item": item} | ({"time": time} if time else {}),
-        Period.of(window, look),
-    )
+    names = {"unit": unit, "item": item} | ({"time": time} if time else {})
+    label = None if control is None else values.label(control)
+    request = Request(*sources, outcome, label, prediction, names, Span.of(window, look), better, alpha)
     opened = connect(
         engine, {**(tables or {}), **frames}, Path(), window.timezone, memory=memory, threads=threads
     )
     with progress.shown(), opened:
-        answer = comparison.compare(opened, *sources, question)
+        answer = rankers.compare(opened, request)
         answer.settings["as_of"] = look and look.isoformat()
         return _result(answer, opened)
 

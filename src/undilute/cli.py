@@ -281,7 +281,7 @@ def report(saved: str, **options: Any) -> None:
 @as_json
 def init(files: tuple[str, ...], path: Path, as_json: bool) -> None:
     """Look at your files and write a commented starter spec."""
-    from undilute.analysis.starter import write_starter
+    from undilute.sources.starter import write_starter
 
     _print_text("spec", write_starter(list(files), path), as_json)
     click.echo(f"Wrote {path}. Check it, then run: undilute analyze {path}", err=True)

@@ -1,6 +1,8 @@
 """The one exception that users need to catch, and the wording its messages share."""
 
 from collections.abc import Iterable
+from importlib import import_module
+from typing import Any
 
 
 class UndiluteError(Exception):
@@ -25,7 +27,10 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     return f"Choose from: {listing(by_folded.values(), 20)}."
 
 
-def missing_extra(extra: str) -> UndiluteError:
-    return UndiluteError(
-        f'This needs the extra {extra!r}. In undilute\'s source folder, run: pip install ".[{extra}]"'
-    )
+def extra(module: str, name: str) -> Any:
+    """A library that only this extra installs."""
+    try:
+        return import_module(module)
+    except ImportError:
+        advice = f'In undilute\'s source folder, run: pip install ".[{name}]"'
+        raise UndiluteError(f"This needs the extra {name!r}. {advice}") from None

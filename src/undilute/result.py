@@ -5,12 +5,11 @@ import io
 import json
 import os
 from dataclasses import asdict, dataclass, fields
-from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from undilute import output
-from undilute.errors import UndiluteError, missing_extra, suggestion
+from undilute.errors import UndiluteError, extra, suggestion
 from undilute.records import FORMAT, Answer
 
 if TYPE_CHECKING:
@@ -53,10 +52,12 @@ class Result(Answer):
         return self._saved(text.getvalue(), path)
 
     def to_pandas(self, section: str | None = None) -> "pandas.DataFrame":
-        return _library("pandas").DataFrame(self._rows(section))
+        return extra("pandas", "pandas").DataFrame(self._rows(section))
 
     def to_polars(self, section: str | None = None) -> "polars.DataFrame":
-        frame: polars.DataFrame = _library("polars").DataFrame(self._rows(section), infer_schema_length=None)
+        frame: polars.DataFrame = extra("polars", "polars").DataFrame(
+            self._rows(section), infer_schema_length=None
+        )
         return frame
 
     def plot(self, path: File | None = None) -> "Figure":
@@ -135,10 +136,3 @@ def _flat(record: dict[str, Any]) -> dict[str, Any]:
 
 def _inert(cell: Any) -> Any:
     return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
-
-
-def _library(name: str) -> Any:
-    try:
-        return import_module(name)
-    except ImportError:
-        raise missing_extra(name) from None

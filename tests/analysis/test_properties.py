@@ -26,9 +26,8 @@ from support import (
 
 import undilute
 from undilute import UndiluteError
-from undilute.analysis.metrics import set_up
-from undilute.analysis.prepared import prepare
-from undilute.engines import connect
+from undilute.analysis.plan import plan_analysis
+from undilute.engines.connecting import connect
 from undilute.lab.worlds import Whales
 from undilute.spec.load import load
 
@@ -142,9 +141,9 @@ def test_shifting_a_metric_leaves_its_effect(shift, kind):
 
 def covariates(tables, folder):
     with connect(None, tables, folder, "UTC") as engine:
-        setups = set_up(prepare(engine, load(with_history(spec_of()))))
-        columns = [column.sql for setup in setups for column in setup.known(setup.outcome)]
-        return engine.fetch(f"SELECT {', '.join(columns)} FROM _units ORDER BY __key")
+        plan = plan_analysis(engine, load(with_history(spec_of())))
+        columns = [column for metric in plan.metrics for column in metric.known]
+        return sorted(plan.units.table.read(columns).round(9).tolist())
 
 
 @settings(max_examples=3)

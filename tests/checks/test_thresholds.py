@@ -65,7 +65,7 @@ def test_fetching_every_unit_or_only_the_largest_gives_one_answer(monkeypatch):
     rng = np.random.default_rng(0)
     table = {"v": (rng.random(4_000) < 0.1) * 1, "y": rng.lognormal(0, 2, 4_000)}
     every = flat(table, None, {"split": {0: 9, 1: 1}})
-    monkeypatch.setattr("undilute.analysis.summary._FEW_UNITS", 0)
+    monkeypatch.setattr("undilute.estimation.summary._FEW_UNITS", 0)
     assert row(every).tail_aware
     assert_same_effects(flat(table, None, {"split": {0: 9, 1: 1}}), every)
 

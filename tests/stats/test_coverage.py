@@ -65,7 +65,7 @@ def test_the_headline_is_worth_far_more_than_cuped_and_model6_at_low_coverage():
 def test_each_tail_errs_as_it_should_on_whales_at_90_10(name):
     spec, tables = scenes.whales(5_000)
     control, treated = (
-        scenes.revenue_rows(spec, tables, change)[name] for change in (None, lambda y: f"{y} * 1.2")
+        scenes.revenue_rows(spec, tables, change)[name] for change in (None, lambda y: y * 1.2)
     )
     null, moved = repeat(control, control, [0.9, 0.1], 800), repeat(control, treated, [0.9, 0.1], 400)
     assert all(0.01 < np.mean(side * null["score"] > 1.96) < 0.043 for side in (-1, 1))

@@ -2,60 +2,68 @@
 
 import numpy as np
 
-from undilute.analysis import levels
-from undilute.analysis.prepared import Prepared
-from undilute.analysis.summary import Grouping
-from undilute.records import Difference, Effect, Finding
-from undilute.sql.table import Stage, select
-from undilute.sql.units import UNITS
+from undilute.analysis.plan import AnalysisPlan
+from undilute.analysis.verdicts import Look
+from undilute.checks import split
+from undilute.checks.questions import Review
+from undilute.estimation.effects import estimated, recipes_of
+from undilute.estimation.summary import Grouping, summarise
+from undilute.records import Answer, Difference, Effect, Finding
 from undilute.stats.distributions import chi_square_p
+from undilute.units.table import SEGMENT, UnitTable
 
 MOST_SEGMENTS = 100
 # Where a column has more than a dozen values, those too rare to compare are pooled.
 _MANY, _RARE = 12, 30
+_OTHER = "(other)"
+_OUT_OF_PROPORTION = (
+    "The arms are out of proportion here, so treatment may have chosen who is in this segment."
+)
 
 
-def group(
-    prepared: Prepared, by: tuple[str, ...]
-) -> tuple[Grouping, list[dict[str, str] | None], list[Finding]]:
-    engine, name = prepared.engine, " × ".join(by)
-    labels = [prepared.bound.segments[column].name for column in by]
-    counts = levels.count(engine, labels, name)
+def report(plan: AnalysisPlan, by: tuple[str, ...], look: Look, answer: Answer, review: Review) -> None:
+    name = " × ".join(by)
+    table, values = _numbered(plan.units.table, by, name, review)
+    grouping = Grouping(
+        name, (SEGMENT,), lambda keys: keys[:, 0] == np.arange(len(values))[:, None], splits_units=True
+    )
+    wanted = ("always", "if asked") if plan.units.experiment.analysis.methods else ("always",)
+    planned = [
+        (metric, [row for row in rows if row.method.in_segments in wanted]) for metric, rows in plan.rows
+    ]
+    summaries = summarise(table, recipes_of(planned), grouping)
+    raw, *_ = summaries.values()
+    sound = split.in_segments(name, list(map(", ".join, values)), raw.moments[0].count, review)
+    segments = [dict(zip(by, own, strict=True)) for own in values]
+    unsound = [one for one, passed in zip(segments, sound, strict=True) if not passed]
+    rows = estimated(planned, summaries, plan.units.labels, look.bound, segments)
+    found = [row.effect for own in rows.values() for row in own]
+    found = [_withheld(effect) if effect.segment in unsound else effect for effect in found]
+    answer.effects += found
+    answer.differences += differences(found, by, look.bound.score(np.array([look.units]))[0])
+
+
+def _numbered(
+    table: UnitTable, by: tuple[str, ...], name: str, review: Review
+) -> tuple[UnitTable, list[tuple[str, ...]]]:
+    labels = [table.schema.segments[column] for column in by]
+    counts = table.counts(labels, name)
     kept = sorted(
         [values for values, units in counts.items() if len(counts) <= _MANY or units >= _RARE][:MOST_SEGMENTS]
     )
-    segments: list[dict[str, str] | None] = [dict(zip(by, values, strict=True)) for values in kept]
-    findings = []
     if pooled := len(counts) - len(kept):
-        segments.append(dict.fromkeys(by, levels.OTHER))
         units = sum(counts.values()) - sum(counts[values] for values in kept)
         message = (
-            f"{pooled:,} rare values of {name}, with {units:,} units, are pooled as {levels.OTHER}. "
-            "Group them yourself to see more."
+            f"{pooled:,} rare values of {name}, with {units:,} units, are pooled as {_OTHER}. Group them "
+            "yourself to see more."
         )
-        findings.append(Finding("segments_pooled", "info", None, message))
-    engine.define(_numbered(prepared, labels, kept))
-    grouping = Grouping(
-        name,
-        "_segments",
-        ("__segment",),
-        lambda keys: keys[:, 0] == np.arange(len(segments))[:, None],
-        splits_units=True,
-    )
-    return grouping, segments, findings
+        review.findings.append(Finding("segments_pooled", "info", None, message))
+    return table.numbered(labels, kept), [*kept, (_OTHER,) * len(by)] if pooled else kept
 
 
-def _numbered(prepared: Prepared, labels: list[str], kept: list[tuple[str, ...]]) -> Stage:
-    dialect, source, place = prepared.engine.dialect, UNITS, "0"
-    if kept:
-        rows = ", ".join(f"({i}, {', '.join(map(dialect.literal, values))})" for i, values in enumerate(kept))
-        names = [f"__value{i}" for i in range(len(labels))]
-        matches = " AND ".join(
-            f"{levels.filled(label, dialect)} = {name}" for label, name in zip(labels, names, strict=True)
-        )
-        source += f" LEFT JOIN (VALUES {rows}) AS listed (__place, {', '.join(names)}) ON {matches}"
-        place = f"COALESCE(__place, {len(kept)})"
-    return Stage("_segments", select({f"{UNITS}.*": f"{UNITS}.*", "__segment": place}, source))
+def _withheld(effect: Effect) -> Effect:
+    kept = "metric", "variant", "segment", "method", "headline", "estimand", "control_units", "variant_units"
+    return Effect(**{name: getattr(effect, name) for name in kept}, unavailable=_OUT_OF_PROPORTION)
 
 
 def differences(effects: list[Effect], by: tuple[str, ...], bound: float) -> list[Difference]:

@@ -1,10 +1,12 @@
 """Do we ship? One decision and one sentence for each variant."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
-from undilute.analysis.effects import Row
+from undilute.checks.questions import Key
+from undilute.estimation.effects import Estimated
+from undilute.methods.registry import OUTSIDE
 from undilute.records import Decision, Effect, Finding, Verdict
 from undilute.spec.models import Experiment
 from undilute.stats.inference import Estimate
@@ -43,17 +45,7 @@ class Look:
         return "keep_running" if self.before_end else "inconclusive"
 
 
-Key = tuple[str, str]  # a metric and a variant
-
-
-@dataclass
-class Doubts:
-    """What the checks found that bears on the verdicts, each with its reason."""
-
-    blocked: dict[Key, str] = field(default_factory=dict)  # it cannot decide
-    instead: dict[Key, tuple[Row, str]] = field(
-        default_factory=dict
-    )  # it is judged on a row that assumes less
+Instead = dict[Key, tuple[Estimated, str]]  # a row that assumes less than the headline, and why it decides
 
 
 def correct(effects: list[Effect], primary: str | None) -> None:
@@ -72,9 +64,11 @@ def invalidated(variants: list[str], findings: list[Finding]) -> list[Verdict]:
     return [Verdict(variant, "invalid", reason) for variant in variants if codes]
 
 
-def decide(experiment: Experiment, rows: list[Row], doubts: Doubts, look: Look) -> list[Verdict]:
+def decide(
+    experiment: Experiment, rows: list[Estimated], blocked: dict[Key, str], instead: Instead, look: Look
+) -> list[Verdict]:
     judged = {row.key: row for row in rows if row.effect.headline}
-    judged |= {key: row for key, (row, _) in doubts.instead.items()}
+    judged |= {key: row for key, (row, _) in instead.items()}
     primary = [row for row in judged.values() if row.effect.metric == experiment.primary]
     tested = {row.key: _anytime_p(row, look) if look.peeking else row.effect.p for row in primary}
     known = {key: p for key, p in tested.items() if p is not None}
@@ -82,27 +76,25 @@ def decide(experiment: Experiment, rows: list[Row], doubts: Doubts, look: Look) 
     for row in primary:
         keys = [(name, row.effect.variant) for name in experiment.deciding]
         guardrails = {
-            key[0]: None if key in doubts.blocked else _guardrail(experiment, judged[key], look)
+            key[0]: None if key in blocked else _guardrail(experiment, judged[key], look)
             for key in keys
             if experiment.metrics[key[0]].guardrail is not None
         }
         sign = experiment.metrics[row.effect.metric].sign
-        found = verdict(
-            row.effect, sign, p_values.get(row.key), look, guardrails, doubts.blocked.get(row.key)
-        )
-        notes = [doubts.blocked[key] for key in keys if key in doubts.blocked and key != row.key]
-        notes += [doubts.instead[key][1] for key in keys if key in doubts.instead]
-        if row.key not in doubts.instead and row.rests_on_trigger:
+        found = verdict(row.effect, sign, p_values.get(row.key), look, guardrails, blocked.get(row.key))
+        notes = [blocked[key] for key in keys if key in blocked and key != row.key]
+        notes += [instead[key][1] for key in keys if key in instead]
+        if row.key not in instead and row.rests_on_trigger:
             notes.append(_assumption(row.effect, rows, sign, ships=found.decision == "ship"))
         verdicts.append(Verdict(found.variant, found.decision, " ".join([found.reason, *notes])))
     return verdicts
 
 
-def _assumption(headline: Effect, rows: list[Row], sign: int, *, ships: bool) -> str:
+def _assumption(headline: Effect, rows: list[Estimated], sign: int, *, ships: bool) -> str:
     """What the trigger takes for granted, and how wrong that would have to be."""
     assumes = "This assumes no effect outside the trigger"
     key = headline.metric, headline.variant
-    outside = next((row.effect for row in rows if row.key == key and row.effect.method == "outside"), None)
+    outside = next((row.effect for row in rows if row.key == key and row.method is OUTSIDE), None)
     if not ships or outside is None:
         return f"{assumes}."
     if headline.lift is not None and outside.lift_ci:
@@ -115,13 +107,13 @@ def _assumption(headline: Effect, rows: list[Row], sign: int, *, ships: bool) ->
     return f"{assumes}: {cancels}, and the data {allowed}."
 
 
-def _anytime_p(row: Row, look: Look) -> float:
+def _anytime_p(row: Estimated, look: Look) -> float:
     if row.estimate is None or row.effect.p is None or look.planned_units is None:
         return 1.0
     return Bound(look.alpha, look.planned_units).p(row.estimate.score()[0], look.units)
 
 
-def _guardrail(experiment: Experiment, row: Row, look: Look) -> bool | None:
+def _guardrail(experiment: Experiment, row: Estimated, look: Look) -> bool | None:
     """One-sided tests of the lift against its margin: True if better, False if worse, else None."""
     metric, anytime = experiment.metrics[row.effect.metric], look.sequential or look.peeking
     if row.estimate is None or metric.guardrail is None or (anytime and look.planned_units is None):
@@ -144,20 +136,6 @@ def _past_margin(estimate: Estimate, margin: float, score: Array) -> Array:
         noise = score**2 / (min(estimate.counted(0), estimate.counted(estimate.arm)) + score**2)
         effects = estimate.effect + noise * [-1, 1]
     return np.asarray(effects[:, None] - margin * np.maximum(base.value + noise * [-1, 1], 0.0))
-
-
-def strict_guardrails(experiment: Experiment) -> list[Finding]:
-    return [
-        Finding(
-            "guardrail_needs_a_gain",
-            "warning",
-            name,
-            f"A guardrail of {metric.guardrail:+.2%} fails unless this metric improves, since "
-            f'{metric.better} is better. To allow a loss that large, write "{-100 * metric.guardrail:+g}%".',
-        )
-        for name, metric in experiment.metrics.items()
-        if metric.guardrail and metric.sign * metric.guardrail > 0
-    ]
 
 
 def verdict(

@@ -1,25 +1,25 @@
 """What every engine does, and the bookkeeping of stages that they share."""
 
 import os
-import re
-from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
+from undilute.engines.dialect import Dialect
+from undilute.engines.sql import Stage, select, with_stages
 from undilute.errors import UndiluteError
+from undilute.sources import expressions
+from undilute.sources.tables import NUMERIC, ColumnType, Needs, Table
 from undilute.spec.load import located
 from undilute.spec.models import Source
-from undilute.sql import expressions
-from undilute.sql.dialect import Dialect
-from undilute.sql.table import NUMERIC, ColumnType, Needs, Stage, Table, select
 
 Row = tuple[Any, ...]
 
 
 @dataclass(frozen=True)
-class Setup:
+class Options:
     tables: dict[str, Any]
     folder: Path
     zone: str
@@ -27,18 +27,18 @@ class Setup:
     threads: int | None = None
 
 
-class Engine(ABC):
+class Engine:
     """A context manager: on the way out it drops what it made and restores what it set."""
 
     dialect: Dialect
+    _inlined = ""
 
-    def __init__(self, setup: Setup) -> None:
-        self.setup = setup
-        self.keeps = True  # off when the stages are only to be shown
+    def __init__(self, options: Options) -> None:
+        self.options = options
         self.files: list[str] = []
         self.shown_as: dict[str, str] = {}  # what to call our temporary tables when SQL is shown
-        self.log: list[Stage] = []
-        self._stages: dict[str, str] = {}
+        self.log: list[Stage] = []  # the queries that the report shows
+        self._stored: dict[Stage, str] = {}
         self._cleanup = ExitStack()
 
     def __enter__(self) -> Self:
@@ -52,12 +52,12 @@ class Engine(ABC):
     def __exit__(self, *failure: object) -> None:
         self._cleanup.close()
 
-    @abstractmethod
-    def _start(self) -> None: ...
+    def _start(self) -> None:
+        raise NotImplementedError
 
-    @abstractmethod
     def open(self, source: Source, expected: list[str]) -> Table:
         """Find a source. `expected` names some of its columns, which tells a header from a title."""
+        raise NotImplementedError
 
     def read(self, table: Table, source: Source, needs: Needs) -> Table:
         """The rows that meet the source's `where`, with their text read as the plan needs it."""
@@ -98,64 +98,43 @@ class Engine(ABC):
             sql = sql.replace(internal, readable)
         return sql
 
-    @abstractmethod
-    def _run(self, sql: str) -> list[Row]: ...
+    def _run(self, sql: str) -> list[Row]:
+        raise NotImplementedError
 
-    @abstractmethod
-    def _describe(self, sql: str) -> dict[str, ColumnType]: ...
+    def describe(self, sql: str) -> dict[str, ColumnType]:
+        raise NotImplementedError
 
-    def _store(self, sql: str) -> str:
+    def store(self, sql: str) -> str:
         """A query that gives the same rows, cheaply if the engine can keep them."""
         return sql
 
-    def define(self, stage: Stage) -> None:
-        self.log.append(stage)
-        self._stages.pop(stage.name, None)
-        self._stages[stage.name] = (
-            self._store(self._complete(stage.sql)) if stage.kept and self.keeps else stage.sql
-        )
-
-    def rename(self, stage: str, name: str) -> None:
-        self._stages.pop(name, None)  # or it would keep its old place, before the stages that it reads
-        self._stages[name] = self._stages.pop(stage)
-
-    def fetch(self, sql: str, name: str | None = None) -> list[Row]:
-        """Run a query over the stages. A named one is shown in the report."""
+    def fetch(self, sql: str, *inputs: Stage, name: str | None = None) -> list[Row]:
+        """Run a query over these stages. A named one is shown in the report."""
         if name:
-            self.log.append(Stage(name, sql))
-        return self._run(self._complete(sql))
-
-    def describe(self, sql: str) -> dict[str, ColumnType]:
-        return self._describe(self._complete(sql))
+            self.log.append(Stage(name, "", sql, inputs))
+        return self._run(self._complete(sql, inputs))
 
     def _table(self, sql: str, name: str) -> Table:
-        columns = self._describe(f"SELECT * FROM {sql} AS source")
+        columns = self.describe(f"SELECT * FROM {sql} AS source")
         return Table(
             sql,
             name,
             {column: kind for column, kind in columns.items() if not column.startswith("undilute_")},
         )
 
-    def _complete(self, sql: str) -> str:
-        return with_stages(self._stages, sql, self._inlined)
+    def _complete(self, sql: str, inputs: Iterable[Stage]) -> str:
+        return with_stages(self._resolved(inputs), sql, self._inlined)
 
-    _inlined = ""
+    def _resolved(self, stages: Iterable[Stage]) -> dict[str, str]:
+        """The SQL of these stages and of all that they still need, by name."""
+        found: dict[str, str] = {}
+        for stage in stages:
+            if stage.kept and stage not in self._stored:
+                self._stored[stage] = self.store(self._complete(stage.sql, stage.inputs))
+            found |= {} if stage.kept else self._resolved(stage.inputs)
+            found[stage.name] = self._stored.get(stage, stage.sql)
+        return found
 
     @staticmethod
     def _fresh_name() -> str:
         return f"undilute_{os.urandom(6).hex()}"
-
-
-def with_stages(stages: dict[str, str], sql: str, hint: str = "") -> str:
-    """One statement: the query, under a WITH of just the stages that it reads."""
-    read = _names_read(sql)
-    needed = []
-    for name, stage in reversed(stages.items()):
-        if name in read:
-            needed.append(f"{name} AS {hint}(\n{stage}\n)")
-            read |= _names_read(stage)
-    return "WITH " + ",\n".join(reversed(needed)) + "\n" + sql if needed else sql
-
-
-def _names_read(sql: str) -> set[str]:
-    return set(re.findall(r"(?:FROM|JOIN) (\w+)", sql))

@@ -14,13 +14,14 @@ from typing import Any
 
 import duckdb
 
-from undilute.engines import files, frames, locations, queries, text
-from undilute.engines.base import Engine, Row, Setup
+from undilute.engines.base import Engine, Options, Row
+from undilute.engines.dialect import Dialect
+from undilute.engines.sql import nested, number, select
 from undilute.errors import UndiluteError, suggestion
+from undilute.sources import files, frames, locations, queries, text
+from undilute.sources.expressions import one_statement
+from undilute.sources.tables import ColumnType, Needs, Table
 from undilute.spec.models import Source
-from undilute.sql.dialect import Dialect
-from undilute.sql.expressions import one_statement
-from undilute.sql.table import ColumnType, Needs, Table, nested, select
 
 _TYPES: dict[str, ColumnType] = {
     "BOOLEAN": "boolean",
@@ -38,12 +39,35 @@ _Database = tuple[duckdb.DuckDBPyConnection, Path]  # and the folder that it spi
 _idle: dict[tuple[object, ...], _Database] = {}
 
 
+class DuckDialect(Dialect):
+    name = "duckdb"
+    numbers_units = True
+
+    def microseconds(self, sql: str, kind: ColumnType, zone: str) -> str:
+        if kind == "instant":  # the cast is for nanoseconds, which epoch_us does not take with a zone
+            return f"epoch_us(CAST({sql} AS TIMESTAMPTZ))"
+        if zone == "UTC":
+            return f"epoch_us({sql})"
+        return f"epoch_us(timezone({self.literal(zone)}, CAST({sql} AS TIMESTAMP)))"
+
+    def local_time(self, microseconds: str, zone: str) -> str:
+        if zone == "UTC":
+            return f"make_timestamp({microseconds})"
+        return f"timezone({self.literal(zone)}, make_timestamptz({microseconds}))"
+
+    def quantiles(self, sql: str, levels: list[float]) -> str:
+        return f"quantile_cont({sql}, [{', '.join(map(number, levels))}])"
+
+    def scramble(self, sql: str, seed: int) -> str:
+        return f"CAST(hash(xor(hash({sql}), hash({seed}))) >> 33 AS BIGINT)"
+
+
 class DuckDB(Engine):
-    dialect = Dialect()
+    dialect = DuckDialect()
     _inlined = "NOT MATERIALIZED "  # or DuckDB would copy a stored stage that a query reads twice
 
-    def __init__(self, setup: Setup, connection: Any = None) -> None:
-        super().__init__(setup)
+    def __init__(self, options: Options, connection: Any = None) -> None:
+        super().__init__(options)
         self._text_files: dict[str, files.TextFile] = {}
         self._layouts: dict[str, list[files.Layout]] = {}  # of the files behind each scan or query
         self._passed_on: dict[str, files.TextFile] = {}  # a text file behind rows that are still its text
@@ -53,13 +77,13 @@ class DuckDB(Engine):
     def _start(self) -> None:
         with self._explained():
             self.connection = self._embedded() if self._given is None else self._borrowed(self._given)
-        self._run(f"SET TimeZone = {self.dialect.literal(self.setup.zone)}")
+        self._run(f"SET TimeZone = {self.dialect.literal(self.options.zone)}")
 
     def _embedded(self) -> duckdb.DuckDBPyConnection:
         """A fresh connection, which owns all that we make, to a database that is kept for the next call."""
-        key = os.getpid(), tempfile.gettempdir(), self.setup.memory, self.setup.threads
+        key = os.getpid(), tempfile.gettempdir(), self.options.memory, self.options.threads
         idle = _idle.pop(key, None)
-        database, spill = idle or _database(self.setup)
+        database, spill = idle or _database(self.options)
         spill.mkdir(mode=0o700)
         self._cleanup.callback(_put_away, key, database, spill)
         connection = self._cleanup.enter_context(database.cursor())
@@ -67,7 +91,11 @@ class DuckDB(Engine):
         return connection
 
     def _borrowed(self, connection: Any) -> duckdb.DuckDBPyConnection:
-        if not isinstance(connection, duckdb.DuckDBPyConnection) or self.setup.memory or self.setup.threads:
+        if (
+            not isinstance(connection, duckdb.DuckDBPyConnection)
+            or self.options.memory
+            or self.options.threads
+        ):
             raise UndiluteError(
                 "Pass a DuckDB connection as the engine, and set its memory and threads on it."
             )
@@ -98,14 +126,14 @@ class DuckDB(Engine):
         with self._explained():
             return self.connection.execute(sql).fetchall()
 
-    def _describe(self, sql: str) -> dict[str, ColumnType]:
+    def describe(self, sql: str) -> dict[str, ColumnType]:
         with self._explained():
             relation = self.connection.sql(sql)
             return {
                 name: _type(str(kind)) for name, kind in zip(relation.columns, relation.types, strict=True)
             }
 
-    def _store(self, sql: str) -> str:
+    def store(self, sql: str) -> str:
         return f"SELECT * FROM {self._temporary(sql)}"
 
     def _temporary(self, sql: str) -> str:
@@ -119,11 +147,11 @@ class DuckDB(Engine):
         name = source.table or "the query"
         if source.query is not None:
             return self._table(self._from_query(source, expected), name)
-        if name in self.setup.tables:
+        if name in self.options.tables:
             return self._table(self._frame(name), name)
         if self._given and name in self._tables():
             return self._table(self.dialect.quote(name), name)
-        paths = locations.of_source(name, self.setup.folder)
+        paths = locations.of_source(name, self.options.folder)
         if not paths:
             return self._table(self._catalogued(name), name)
         self.files += paths
@@ -164,16 +192,18 @@ class DuckDB(Engine):
             layouts.extend(self._layouts.get(table.sql, []))
             return self.typed(table, file, queries.needs_of(tree, table, source.ids)).sql
 
-        query = written if tree is None else queries.with_own_reading(written, tree, self.setup.folder, read)
+        query = (
+            written if tree is None else queries.with_own_reading(written, tree, self.options.folder, read)
+        )
         named = [
             f"{self.dialect.quote(name)} AS (SELECT * FROM {self._frame(name)})"
-            for name in self.setup.tables
+            for name in self.options.tables
             if name.casefold() in written.casefold()
         ]
         [(search_path,)] = self._run("SELECT current_setting('file_search_path')")
         if not search_path:
             self._afterwards(self.connection.execute, "RESET file_search_path")
-            self._run(f"SET file_search_path = {self.dialect.literal(str(self.setup.folder.resolve()))}")
+            self._run(f"SET file_search_path = {self.dialect.literal(str(self.options.folder.resolve()))}")
         head = f"WITH {', '.join(named)} " if named else ""
         stored = self._temporary(f"{head}SELECT * FROM {nested(query, 'query')}")
         self._layouts[stored] = layouts
@@ -183,7 +213,7 @@ class DuckDB(Engine):
 
     def _frame(self, name: str) -> str:
         if name not in self._frames:
-            self._frames[name] = self._register(name, self.setup.tables[name])
+            self._frames[name] = self._register(name, self.options.tables[name])
         return self._frames[name]
 
     def _register(self, name: str, frame: Any) -> str:
@@ -208,9 +238,9 @@ class DuckDB(Engine):
         for quoted in (self.dialect.qualified(name), self.dialect.quote(name)):
             with suppress(UndiluteError):
                 if Path(name).suffix.lower() not in locations.SUFFIXES:
-                    self._describe(f"SELECT * FROM {quoted}")
+                    self.describe(f"SELECT * FROM {quoted}")
                     return quoted
-        known = [*self.setup.tables, *self._tables(), *locations.beside(name, self.setup.folder)]
+        known = [*self.options.tables, *self._tables(), *locations.beside(name, self.options.folder)]
         advice = suggestion(name, known) if known else "Paths are relative to the spec."
         raise UndiluteError(f"There is no file or table {name!r}. {advice}")
 
@@ -276,7 +306,7 @@ class DuckDB(Engine):
         return None
 
 
-def _database(setup: Setup) -> _Database:
+def _database(options: Options) -> _Database:
     spill = Path(tempfile.gettempdir()) / f"undilute-{os.urandom(8).hex()}"
     config: dict[str, Any] = {
         "temp_directory": str(spill),
@@ -284,8 +314,8 @@ def _database(setup: Setup) -> _Database:
         "autoload_known_extensions": False,
         "python_enable_replacements": False,
         "enable_external_file_cache": False,
-        "memory_limit": setup.memory,
-        "threads": setup.threads,
+        "memory_limit": options.memory,
+        "threads": options.threads,
     }
     return duckdb.connect(config={key: value for key, value in config.items() if value is not None}), spill
 

@@ -1,27 +1,23 @@
 """Spark, classic or Connect. Only sums and bounded samples come back to the driver."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from datetime import date
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
-from undilute.engines import files, locations
-from undilute.engines.base import Engine, Row, Setup
+from undilute.engines.base import Engine, Options, Row
+from undilute.engines.dialect import Dialect
 from undilute.engines.duck import DuckDB
-from undilute.errors import UndiluteError, missing_extra
+from undilute.engines.sql import Stage, number
+from undilute.errors import UndiluteError, extra
+from undilute.sources import files, locations
+from undilute.sources.expressions import one_statement
+from undilute.sources.tables import ColumnType, Needs, Table
 from undilute.spec.models import Source
-from undilute.sql.dialect import DIALECTS
-from undilute.sql.expressions import one_statement
-from undilute.sql.table import ColumnType, Needs, Table
-
-try:
-    from pyspark.errors import PySparkException
-    from pyspark.sql import SparkSession
-except ImportError:
-    raise missing_extra("spark") from None
 
 _TYPES: dict[str, ColumnType] = {
     **dict.fromkeys(("tinyint", "smallint", "int", "bigint"), "integer"),
@@ -35,11 +31,42 @@ _TYPES: dict[str, ColumnType] = {
 _QUOTED_OR_READ = re.compile(r"'(?:[^'\\]|\\.)*'|`[^`]*`|(FROM|JOIN) (\w+)( AS \w+)?")
 
 
-class Spark(Engine):
-    dialect = DIALECTS["spark"]
+class SparkDialect(Dialect):
+    name = "spark"
+    string = "STRING"
+    _first_group = "'$1'"
 
-    def __init__(self, setup: Setup, session: Any) -> None:
-        super().__init__(setup)
+    def quote(self, name: str) -> str:
+        return "`" + name.replace("`", "``") + "`"
+
+    def literal(self, text: str) -> str:
+        return "'" + text.replace("\\", "\\\\").replace("'", "\\'") + "'"
+
+    def microseconds(self, sql: str, kind: ColumnType, zone: str) -> str:
+        # The engine sets the session's zone to the experiment's, and this cast uses it.
+        return f"unix_micros(CAST({sql} AS TIMESTAMP))"
+
+    def local_time(self, microseconds: str, zone: str) -> str:
+        return f"CAST(timestamp_micros({microseconds}) AS TIMESTAMP_NTZ)"
+
+    def days_since(self, day: date, local_time: str) -> str:
+        return f"datediff(CAST({local_time} AS DATE), DATE '{day.isoformat()}')"
+
+    def quantiles(self, sql: str, levels: list[float]) -> str:
+        return f"percentile({sql}, array({', '.join(map(number, levels))}))"
+
+    def row_id(self) -> str:
+        return "monotonically_increasing_id()"
+
+    def scramble(self, sql: str, seed: int) -> str:
+        return f"pmod(xxhash64({sql}, {seed}), 2147483648)"
+
+
+class Spark(Engine):
+    dialect = SparkDialect()
+
+    def __init__(self, options: Options, session: Any) -> None:
+        super().__init__(options)
         self.session = session
         self._local: DuckDB | None = None
         self._local_tables: set[str] = set()
@@ -48,7 +75,7 @@ class Spark(Engine):
         with self._explained():
             if isinstance(self.session, str):
                 self.session = self._own_session(self.session)
-            self._set("spark.sql.session.timeZone", self.setup.zone)
+            self._set("spark.sql.session.timeZone", self.options.zone)
             self._set("spark.sql.parser.escapedStringLiterals", "false")
             # A broadcast goes through the driver, so only lists of labels may be, never a table of units.
             self._set("spark.sql.autoBroadcastJoinThreshold", "256k")
@@ -56,7 +83,8 @@ class Spark(Engine):
             self._set("spark.sql.optimizer.canChangeCachedPlanOutputPartitioning", "true")
 
     def _own_session(self, url: str) -> Any:
-        builder, running = SparkSession.builder.appName("undilute"), SparkSession.getActiveSession()
+        sessions = extra("pyspark.sql", "spark").SparkSession
+        builder, running = sessions.builder.appName("undilute"), sessions.getActiveSession()
         if url.startswith("sc://"):
             session = builder.remote(url).create()
         else:
@@ -76,7 +104,7 @@ class Spark(Engine):
         try:
             yield
         except Exception as error:
-            if not isinstance(error, PySparkException) and not type(error).__module__.startswith("py4j"):
+            if not type(error).__module__.startswith(("pyspark", "py4j")):
                 raise
             said = str(getattr(error, "java_exception", error)).strip()
             raise UndiluteError(f"Spark: {said.splitlines()[0][:600]}") from None
@@ -85,24 +113,25 @@ class Spark(Engine):
         with self._explained():
             return [tuple(row) for row in self.session.sql(sql).collect()]
 
-    def _describe(self, sql: str) -> dict[str, ColumnType]:
+    def describe(self, sql: str) -> dict[str, ColumnType]:
         with self._explained():
             return {name: _type(kind) for name, kind in self.session.sql(sql).dtypes}
 
-    def _store(self, sql: str) -> str:
+    def store(self, sql: str) -> str:
         with self._explained():
             frame = self.session.sql(sql).persist()
             self._cleanup.callback(frame.unpersist)
             return f"SELECT * FROM {self._view(frame)}"
 
-    def _complete(self, sql: str) -> str:
+    def _complete(self, sql: str, inputs: Iterable[Stage]) -> str:
         """Stages become subqueries. Spark finds a cache by its plan, and a WITH around it changes that."""
+        stages = self._resolved(inputs)
 
         def nest(found: re.Match[str]) -> str:
             word, name, alias = found.groups()
-            if name not in self._stages:
+            if name not in stages:
                 return found[0]
-            return f"{word} (\n{self._complete(self._stages[name])}\n){alias or f' AS {name}'}"
+            return f"{word} (\n{_QUOTED_OR_READ.sub(nest, stages[name])}\n){alias or f' AS {name}'}"
 
         return _QUOTED_OR_READ.sub(nest, sql)
 
@@ -117,16 +146,16 @@ class Spark(Engine):
         return self._view(frame.selectExpr("*", f"1 AS {self._fresh_name()}"))
 
     def open(self, source: Source, expected: list[str]) -> Table:
-        name, frame = source.table or "the query", self.setup.tables.get(source.table or "")
+        name, frame = source.table or "the query", self.options.tables.get(source.table or "")
         with self._explained():
             if source.query is not None:
                 written = one_statement(source.query, self.dialect)
-                stored = f"({self._store(self._with_frames(written))})"
+                stored = f"({self.store(self._with_frames(written))})"
                 self.shown_as[stored] = f"(\n{written}\n)"
                 return self._table(stored, name)
             if hasattr(frame, "sparkSession"):
                 return self._named(self._own_view(frame), name)
-            paths = [] if frame is not None else locations.of_source(name, self.setup.folder)
+            paths = [] if frame is not None else locations.of_source(name, self.options.folder)
             is_parquet = {locations.format_of(path) for path in paths} == {"parquet"}
             if ("://" in name and not paths) or (is_parquet and self._alike(source, paths)):
                 return self._parquet(name, paths)
@@ -138,7 +167,9 @@ class Spark(Engine):
         return table
 
     def _with_frames(self, query: str) -> str:
-        frames = {name: frame for name, frame in self.setup.tables.items() if hasattr(frame, "sparkSession")}
+        frames = {
+            name: frame for name, frame in self.options.tables.items() if hasattr(frame, "sparkSession")
+        }
         named = [
             f"{self.dialect.quote(name)} AS (SELECT * FROM {self._own_view(frame)})"
             for name, frame in frames.items()
@@ -168,7 +199,7 @@ class Spark(Engine):
         self.files += paths
         if not paths:
             self._check_plain_files(name)
-        folder = self.setup.folder / name
+        folder = self.options.folder / name
         # Spark's working folder need not be ours.
         local = [str(Path(path).absolute()) for path in ([folder] if folder.is_dir() else paths)]
         frame = self.session.read.parquet(*(local or [name]))
@@ -176,7 +207,7 @@ class Spark(Engine):
 
     def _on_driver(self) -> DuckDB:
         """Local text files and frames are on the driver already, so DuckDB reads them by its usual rules."""
-        self._local = self._local or self._cleanup.enter_context(DuckDB(self.setup))
+        self._local = self._local or self._cleanup.enter_context(DuckDB(self.options))
         return self._local
 
     def typed(self, table: Table, source: Source, needs: Needs) -> Table:

@@ -4,88 +4,80 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from undilute.analysis.prepared import Prepared
-from undilute.sql.outcome import Outcome, total
-from undilute.sql.table import flag, number, when
-from undilute.sql.tallies import LIVE, Part
-from undilute.sql.units import UNITS
+from undilute.columns import ONE, TRIGGERED, Column
+from undilute.methods.metric import MetricPlan
+from undilute.metrics.outcome import Outcome
+from undilute.metrics.windows import Part
+from undilute.units.table import UnitTable
 
 _NEAR = 0.03
 
 
-def unit_draw(prepared: Prepared, seed: int) -> str:
+class NoSuchLift(Exception):
+    """Its message says why."""
+
+
+def unit_draw(table: UnitTable, seed: int) -> Column:
     """A random whole number in [0, 2³¹) that stays with its unit from query to query."""
-    return prepared.engine.dialect.scramble("__unit" if prepared.bound.assignments.unit else "__key", seed)
+    return table.schema.identity.scrambled(seed)
 
 
 @dataclass(frozen=True)
 class Lifted:
-    outcome: Outcome
-    lift: float  # the one that was asked for, unless flipping whole values cannot come near it
+    metric: MetricPlan  # under treatment
+    lift: float  # the one that was asked for, unless the values cannot come near it
 
 
-def lifted(prepared: Prepared, outcome: Outcome, lift: float, seed: int) -> Lifted | str:
-    """The metric under treatment, or why this lift cannot be had.
-
-    Amounts are multiplied; yes/no values are flipped.
-    """
-    touched = outcome.top[Part.TOUCHED]
-    if outcome.kind == "any":
-        touched = flag(f"{touched} > 0")
-    flips = _is_yes_no(prepared, outcome)
-    room = _room_to_flip(prepared, outcome) if flips and lift > 0 else touched
+def lifted(table: UnitTable, metric: MetricPlan, lift: float, seed: int) -> Lifted:
+    """Amounts are multiplied; yes/no values are flipped."""
+    outcome = metric.outcome
+    touched = outcome.value((Part.TOUCHED,))[0] if outcome.kind.yes_no else outcome.parts[Part.TOUCHED].amount
+    flips = _is_yes_no(table, outcome)
+    room = _room_to_flip(table, outcome) if flips and lift > 0 else touched
     sign = -1 if flips and lift < 0 else 1
 
-    def moved_by(amount: str) -> Outcome:
-        return replace(outcome, top=outcome.top | {Part.TOUCHED: f"({touched} + {sign} * {amount})"})
+    def moved(share: float) -> Outcome:
+        amount = (room * share + unit_draw(table, seed + 1) * 2.0**-31).floor() if flips else room * share
+        return outcome.with_touched(touched + amount * sign)
 
-    def flipped(share: float) -> Outcome:
-        return moved_by(
-            f"FLOOR({number(share)} * {room} + {unit_draw(prepared, seed + 1)} / {number(2**31)})"
-        )
-
-    # The overall value is linear in the share of the room that is used, so one trial gives the share needed.
-    [at_most] = _lifts(prepared, outcome, [moved_by(room)])
+    # For most kinds the overall value is linear in the share of the room that is used, so one trial gives it.
+    [at_most] = _lifts(table, outcome, [moved(1)])
     if abs(at_most) <= 1e-12:
-        return "The metric, or its triggered part, is 0, so it cannot be lifted."
+        raise NoSuchLift("The metric, or its triggered part, is 0, so it cannot be lifted.")
     share = lift / at_most
     if share > 1 if flips else share < -1:
-        part = "triggered part" if prepared.plan.firing else "metric"
-        return f"A lift of {lift:+.2%} is more than the {part} has room for."
-    if not flips:
-        return Lifted(moved_by(f"{number(share)} * {room}"), lift)
+        part = "triggered part" if table.schema.sessions else "metric"
+        raise NoSuchLift(f"A lift of {lift:+.2%} is more than the {part} has room for.")
     # How many values flip is itself random, so where they are few, try shares around the expected one.
-    tried = [flipped(share)]
-    [found] = reached = _lifts(prepared, outcome, tried)
+    tried = [moved(share)]
+    [found] = reached = _lifts(table, outcome, tried) if flips or not outcome.tallies.amount.adds else [lift]
     if abs(found / lift - 1) > _NEAR / 3:
         shares = share * (lift / found if found else 3.0) ** np.linspace(0, 2, 21)
-        tried = [flipped(min(one, 1.0)) for one in shares]
-        reached = _lifts(prepared, outcome, tried)
+        tried = [moved(min(one, 1.0) if flips else one) for one in shares]
+        reached = _lifts(table, outcome, tried)
     best, found = min(zip(tried, reached, strict=True), key=lambda pair: abs(pair[1] - lift))
-    return Lifted(best, lift if abs(found / lift - 1) <= _NEAR else found)
+    return Lifted(replace(metric, outcome=best), lift if abs(found / lift - 1) <= _NEAR else found)
 
 
-def _lifts(prepared: Prepared, outcome: Outcome, changed: list[Outcome]) -> list[float]:
-    values = (prepared.engine.dialect.as_double(one.value()[0].sql) for one in (outcome, *changed))
-    [(now, *totals)] = prepared.engine.fetch(
-        f"SELECT {', '.join(f'SUM({sql})' for sql in values)} FROM {UNITS}"
-    )
+def _lifts(table: UnitTable, outcome: Outcome, changed: list[Outcome]) -> list[float]:
+    [[now, *totals]] = table.totals([one.value()[0] for one in (outcome, *changed)]).values.tolist()
     return [(total - now) / abs(now) if now else 0.0 for total in totals]
 
 
-def _is_yes_no(prepared: Prepared, outcome: Outcome) -> bool:
+def _counts_successes(outcome: Outcome) -> bool:
+    return outcome.kind.has_size and outcome.tallies.amount.adds
+
+
+def _is_yes_no(table: UnitTable, outcome: Outcome) -> bool:
     """Whether every unit's total counts successes out of its denominator."""
-    if outcome.kind == "any":
-        return True
-    top = total(outcome.top, LIVE)
-    most = total(outcome.bottom, LIVE) if outcome.has_denominator else "1"
-    return not prepared.engine.fetch(
-        f"SELECT 1 FROM {UNITS} WHERE {top} <> FLOOR({top}) OR {top} < 0 OR {top} > {most} LIMIT 1"
+    amount, size, _ = outcome.totals()
+    most = size if _counts_successes(outcome) else ONE
+    return outcome.kind.yes_no or not table.has(
+        amount.differs(amount.floor()) | (amount < 0) | (amount > most)
     )
 
 
-def _room_to_flip(prepared: Prepared, outcome: Outcome) -> str:
-    if outcome.has_denominator:
-        return f"({outcome.bottom[Part.TOUCHED]} - {outcome.top[Part.TOUCHED]})"
-    no = f"(1 - {outcome.value()[0].sql})"
-    return when("triggered = 1", no, "0") if prepared.plan.firing else no
+def _room_to_flip(table: UnitTable, outcome: Outcome) -> Column:
+    if _counts_successes(outcome):
+        return outcome.parts[Part.TOUCHED].size - outcome.parts[Part.TOUCHED].amount
+    return (ONE - outcome.value()[0]).given(TRIGGERED if table.schema.sessions else ONE)

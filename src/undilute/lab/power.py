@@ -3,11 +3,16 @@
 The normal approximation is only the first guess: a lift widens the spread, and whales bend the test.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import math
 
 import numpy as np
 
+from undilute.columns import Column
+from undilute.estimation.summary import Summary
+from undilute.lab.lifts import NoSuchLift, lifted
+from undilute.lab.splits import Splits, Trial
+from undilute.methods.metric import MetricPlan
+from undilute.methods.registry import Method, recipe_of
 from undilute.stats.distributions import normal_bound
 from undilute.stats.moments import Array
 
@@ -15,10 +20,8 @@ _TRIES = 8
 _CLOSE = 0.04  # in normal scores, which is about a point of power
 
 
-@dataclass(frozen=True)
-class Tried:
-    size: float  # of the lift that was made
-    scores: Array  # signed so that finding it is positive
+def largest_lift(sign: float) -> float:
+    return 100.0 if sign > 0 else 0.99
 
 
 def reached(scores: Array, power: float) -> float:
@@ -27,17 +30,26 @@ def reached(scores: Array, power: float) -> float:
 
 
 def detectable(
-    attempt: Callable[[float], Tried | None], guess: float, bound: float, power: float, most: float
+    method: Method,
+    metric: MetricPlan,
+    summary: Summary,
+    bucket: Column,
+    trial: Trial,
+    guess: float,
+    power: float,
 ) -> float | None:
-    """None if no lift up to `most` will do. `attempt` gives None where the metric has no room for one."""
+    """The size of the smallest lift in the direction of `guess`, if the metric has room for one."""
+    sign, bound = math.copysign(1, guess), trial.bound
     low, high = (0.0, -normal_bound(2 * (1 - power))), None  # each a lift, and the score that it reached
-    size = min(guess, most)
-    for _ in range(_TRIES):
-        tried = attempt(size)
-        if tried is None:
+    size = min(abs(guess), most := largest_lift(sign))
+    for _ in range(_TRIES if guess else 0):
+        try:
+            treated = lifted(summary.table, metric, sign * size, trial.seed)
+        except NoSuchLift:
             most, size = size, (low[0] + size) / 2
             continue
-        point, previous = (tried.size or size, reached(tried.scores, power)), low
+        scores = sign * Splits({summary: recipe_of(method, treated.metric)}, bucket).scores(trial)
+        point, previous = (abs(treated.lift) or size, reached(scores, power)), low
         low, high = (point, high) if point[1] < bound else (low, point)
         (start, below), (end, above) = (previous, point) if high is None else (low, high)
         following = start + (end - start) * (bound - below) / max(above - below, 1e-9)

@@ -1,28 +1,35 @@
 """History as an experiment: each unit enters at its first event in the last stretch of the logs."""
 
 import math
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
 
 import numpy as np
 
-from undilute.analysis.binding import Bound, bind_events
-from undilute.analysis.prepared import Prepared, prepare
+from undilute.analysis.plan import AnalysisPlan, plan_analysis, reviewed
+from undilute.columns import total
 from undilute.engines.base import Engine
 from undilute.errors import UndiluteError
-from undilute.records import Finding
+from undilute.lab.rehearsal import Rehearsal, as_reviewed, rehearse
+from undilute.methods.metric import MetricPlan
+from undilute.metrics.kind import ROWS
+from undilute.metrics.windows import Part
+from undilute.records import Coverage, Finding
+from undilute.sources import visits
 from undilute.sources.activity import as_date
+from undilute.sources.logs import Log
+from undilute.sources.opening import Sources, open_events
 from undilute.spec import values
 from undilute.spec.models import Analysis, Assignments, Experiment, Metric, Phase, Window
 from undilute.spec.values import DAY
-from undilute.sql.logs import Clock, Log
-from undilute.sql.outcome import total
-from undilute.sql.table import Stage, Table, flag, nested, number, select
-from undilute.sql.tallies import Part
-from undilute.sql.units import UNITS
 from undilute.stats import silence
 from undilute.stats.moments import Array
+from undilute.units.building import build
+from undilute.units.planning import plan_units
+from undilute.units.table import SINCE
 
+_ROUGH_BELOW = 500  # units
 _USUAL_REPLAY = 90  # days
 _ALL_HISTORY = "3650d"
 _MOST = 0.5
@@ -47,27 +54,37 @@ class Past:
     arms: int = 2
     unseen: float = 0.0  # the share of their units that no source of events ever holds
     since: int | None = None  # when they began, but for a few early rows such as testers'
+    metrics: list[MetricPlan] = field(
+        default_factory=list
+    )  # as the real arms' checks of the trigger left them
+    coverage: Coverage | None = None
 
 
-def past_of(engine: Engine, experiment: Experiment) -> Past:
+def _past(engine: Engine, experiment: Experiment) -> Past:
     spec, timed = experiment.assignments, [name for name, one in experiment.events.items() if one.time]
-    counts = {name: Metric(events=name, count="*") for name in timed}
+    counts = {name: ROWS.model_copy(update={"events": name}) for name in timed}
     window = Window(history=_ALL_HISTORY if spec and spec.time else None, timezone=experiment.window.timezone)
     counting = experiment.changed(metrics=counts, window=window, trigger=None, analysis=Analysis())
     try:
-        prepared = prepare(engine, counting, compared=False)
+        table = build(engine, plan_units(engine, counting, compared=False), counting).table
     except UndiluteError:  # a plan is usually made before there are any
         return Past()
-    rows = " + ".join(total(prepared.outcome(name).rows, Part) for name in timed)
-    began = (
-        engine.dialect.quantiles(engine.dialect.as_double("__since"), [0.01]) if window.history else "NULL"
+    rows = total(table.schema.outcomes[name].totals(tuple(Part)).rows for name in timed)
+    [[unseen]], since = (
+        table.totals([rows.equals(0)]).values,
+        table.quantiles(SINCE, [0.01] if window.history else []),
     )
-    [(unseen, since)] = engine.fetch(f"SELECT SUM({flag(f'{rows} = 0')}), {began} FROM {UNITS}")
-    return Past(len(prepared.units), int(unseen) / prepared.units.sum(), since and int(since[0]))
+    past = Past(len(table.units), unseen / table.units.sum(), int(since[0]) if since else None)
+    if experiment.trigger and past.arms > 1:
+        with suppress(UndiluteError):  # its window may still lie ahead
+            real = plan_analysis(engine, experiment)
+            past = replace(past, metrics=real.metrics, coverage=real.coverage)
+    return past
 
 
 class History:
-    def __init__(self, engine: Engine, experiment: Experiment, duration: int | None, past: Past) -> None:
+    def __init__(self, engine: Engine, experiment: Experiment, duration: int | None) -> None:
+        self.past = _past(engine, experiment)
         self.engine, self.findings, self.window = engine, list[Finding](), experiment.window
         self.experiment = experiment.changed(
             events={name: source for name, source in experiment.events.items() if source.time},
@@ -75,9 +92,8 @@ class History:
                 name: self._without_columns(name, metric) for name, metric in experiment.metrics.items()
             },
         )
-        bound = bind_events(engine, self.experiment)
-        self.logs, self.activity = bound.events, bound.activity
-        self._choose_days(duration or self._window_days(), past)
+        self.logs = open_events(engine, self.experiment)
+        self._choose_days(duration or self._window_days(), self.past)
 
     def _assigned_from(self, past: Past, first: date, last: date) -> date | None:
         """A log of orders alone would plan for an experiment that assigns people when they order.
@@ -146,7 +162,8 @@ class History:
 
     def _span(self, log: Log) -> tuple[date, date]:
         """The first and last days on which the source has its usual rows."""
-        days, rows = self.activity[log.key].by_day()
+        assert log.activity is not None
+        days, rows = log.activity.by_day()
         if not len(days):
             raise UndiluteError(f"{log.key}: no row has a time, so there is no history to plan from.")
         first, last = silence.first_day(days, rows), silence.reach(days, rows).active
@@ -169,35 +186,40 @@ class History:
         """For each length up to `days`, how many units the last days would have brought."""
         if self.assigned_from:
             return np.full(days, np.inf)
-        stop = values.instant(self.stop, self.window.timezone)
-        ago = f"FLOOR(({stop - 1} - MAX(entered)) / {number(DAY)})"
-        units = select({"ago": ago}, self._seen(self.days), f"WHERE entered < {stop} GROUP BY unit")
-        found = np.array(
-            self.engine.fetch(f"SELECT ago, COUNT(*) FROM {nested(units, 'units')} GROUP BY ago"), int
+        start, stop = (
+            values.instant(day, self.window.timezone) for day in (self.start(self.days), self.stop)
         )
-        return np.bincount(found[:, 0] + max(self.follow - 1, 0), found[:, 1], days).cumsum()[:days]
+        ago, units = visits.last_seen(self.engine, self.logs, start, stop).T
+        return np.bincount(ago + max(self.follow - 1, 0), units, days).cumsum()[:days]
 
-    def prepare(self, days: int) -> Prepared:
-        zone = self.window.timezone
-        window = Window(
-            start=self.start(days),
-            end=self.start(days) + timedelta(days=days),
-            history=self.window.history,
-            follow=self.window.follow,
-            timezone=zone,
+    def replay(self, days: int) -> tuple[AnalysisPlan, Rehearsal]:
+        start, sources = self.start(days), None
+        experiment = self.experiment.changed(
+            window=self.window.model_copy(update={"start": start, "end": start + timedelta(days=days)})
         )
-        if self.assigned_from:
-            prepared = prepare(self.engine, self.experiment.changed(window=window), compared=False)
-            prepared.pool_arms(only_control=False)
-            return prepared
-        entries = Assignments(
-            table="history", unit="unit", time="entered", lead="0s", phases=self._phases(days)
-        )
-        experiment = self.experiment.changed(window=window, assignments=entries)
-        measured = [log for log in self.logs if log.measures or log.fired]
-        return prepare(
-            self.engine, experiment, compared=False, bound=Bound(self._entries(days), measured, self.activity)
-        )
+        if not self.assigned_from:
+            entries = Assignments(
+                table="history", unit="unit", time="entered", lead="0s", phases=self._phases(days)
+            )
+            experiment = experiment.changed(assignments=entries)
+            first_seen = visits.entries(self.engine, self.logs, values.instant(start, self.window.timezone))
+            sources = Sources(first_seen, [log for log in self.logs if log.measures or log.fired])
+        plan = plan_units(self.engine, experiment, compared=False, sources=sources)
+        found = reviewed(build(self.engine, plan, experiment, with_ids=True))
+        rehearsal = rehearse(found, removes_effects=False)
+        metrics = [
+            as_reviewed(one, real) for one, real in zip(rehearsal.metrics, self.past.metrics, strict=False)
+        ]
+        return found, replace(rehearsal, metrics=metrics or rehearsal.metrics)
+
+    def rough(self, rehearsal: Rehearsal) -> list[Finding]:
+        """What is wrong with the replayed data, but for what only our own window causes."""
+        ours = "late_assignments", "unmatched_events", "incomplete_follow_up"
+        findings = [finding for finding in rehearsal.findings if finding.code not in ours]
+        if (units := rehearsal.entered.sum()) < _ROUGH_BELOW:
+            message = f"The plan rests on only {units:,} units, so it is rough. Export more history."
+            findings.append(Finding("short_history", "warning", None, message))
+        return findings
 
     def _phases(self, days: int) -> list[Phase] | None:
         """The planned ramp, begun on the replay's first day."""
@@ -209,31 +231,3 @@ class History:
             phase.model_copy(update={"start": values.local(start + shift, zone)})
             for phase, start in zip(self.experiment.assignments.phases, starts, strict=True)
         ]
-
-    def _seen(self, days: int) -> str:
-        """Every event of the last days, as `unit` and `entered`."""
-        dialect, start = self.engine.dialect, values.instant(self.start(days), self.window.timezone)
-        seen = [
-            select(
-                {"unit": log.unit or "", "entered": log.clock.start(dialect)},
-                f"{log.table.sql} AS source",
-                f"WHERE {log.clock.start(dialect)} >= {start} AND {log.unit} IS NOT NULL",
-            )
-            for log in self.logs
-            if log.clock
-        ]
-        return nested("\nUNION ALL\n".join(seen), "seen")
-
-    def _entries(self, days: int) -> Log:
-        firsts = select({"unit": "unit", "entered": "MIN(entered)"}, self._seen(days), "GROUP BY unit")
-        self.engine.define(Stage("_first_seen", firsts, kept=True))
-        table = Table("_first_seen", "history", {"unit": "other", "entered": "integer"})
-        clock = Clock("entered", "integer", self.window.timezone)
-        return Log(
-            "assignments",
-            "_entries",
-            table,
-            unit="unit",
-            clock=clock,
-            extra={"__variant": self.engine.dialect.literal("everyone")},
-        )

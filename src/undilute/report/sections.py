@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from undilute.methods.registry import METHODS
 from undilute.records import Answer, Effect
 from undilute.report import words
 from undilute.report.words import amount, count, interval, multiple, p_value, percent, with_error
@@ -75,7 +76,7 @@ def _effects(answer: Answer) -> Iterator[Section]:
         lines = []
         for metric, rows in grouped(effects, lambda effect: effect.metric).items():
             lower = metric in answer.settings.get("lower_is_better", ())
-            lines.append(Line([metric + " (lower is better)" * lower]))
+            lines.append(Line([f"{metric} (lower is better)" if lower else metric]))
             lines += [_effect_line(row) for row in shown_rows(rows)]
         notes = _reasons((f"{row.metric} {row.method}", row.unavailable) for row in effects)
         notes += _legend(answer) if variant == next(reversed(by_variant)) else []
@@ -103,12 +104,7 @@ def _effect_line(row: Effect) -> Line:
 def _legend(answer: Answer) -> list[str]:
     plain = "ips" if answer.kind == "comparison" else "a plain test"
     notes = [f"▸ marks the headline. Worth: the traffic that {plain} needs to match it."]
-    meanings = {
-        "triggered": "only where the feature fired, so not the overall effect",
-        "outside": "everywhere else, as a part of the overall effect; the headline takes it to be 0",
-        "capped": "the largest values are cut down to a cap",
-        "population": "strata are weighted as on the whole platform",
-        "typical": "the largest spenders count less",
+    meanings = {method.name: method.legend for method in METHODS if method.legend} | {
         "rct": "shown against unshown items",
         "preference": "which ranker's items are chosen, not what recommending causes",
     }
@@ -164,7 +160,7 @@ def _trigger(answer: Answer) -> Iterator[Section]:
     ]  # fmt: skip
     columns = ["Should not differ", f"{words.level(answer)} interval", "p", ""]
     note = "A check that passes proves nothing: its interval shows how large a difference could hide."
-    yield Section("checks", "Checks", columns, lines, [note] * bool(lines), brief=False)
+    yield Section("checks", "Checks", columns, lines, [note] if lines else [], brief=False)
 
 
 def _difference(answer: Answer, metric: str, variant: str, between: list[str], what: str) -> str:
@@ -360,9 +356,8 @@ def _plan(answer: Answer) -> Iterator[Section]:
             "Days come from replaying history."
         )
         code = f"planned_units = {settings['planned_units']}" if settings.get("planned_units") else ""
-        title = (
-            f"For {percent(settings['power'])} power at the {words.level(answer)} level"
-            + ", looking at any time" * settings["sequential"]
+        title = f"For {percent(settings['power'])} power at the {words.level(answer)} level" + (
+            ", looking at any time" if settings["sequential"] else ""
         )
         yield Section(
             "plan", title, ["", "Units needed", "Days needed", "Units by then", "Detects"], lines, notes, code

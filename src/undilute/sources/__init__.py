@@ -1,1 +1,1 @@
-"""What a source holds beyond its columns: how it tells the time, how complete it is, and its ids."""
+"""From the spec's sources to typed rows: files, frames, expressions, ids, labels and clocks."""

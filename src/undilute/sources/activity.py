@@ -1,17 +1,18 @@
 """How many rows a source has in each quarter of an hour. One scan serves every question about its times."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from itertools import pairwise
 
 import numpy as np
 
 from undilute.engines.base import Engine
+from undilute.engines.sql import nested, number, select, when
+from undilute.sources.clocks import Clock
+from undilute.sources.tables import Table
 from undilute.spec import values
 from undilute.spec.values import DAY, HOUR, MINUTE, SECOND
-from undilute.sql.logs import Clock
-from undilute.sql.table import Table, nested, number, select, when
 from undilute.stats.moments import Array
 
 SLOT = 15 * MINUTE  # every zone's day begins on one
@@ -38,8 +39,10 @@ class Activity:
         edges, after = np.stack([self.starts, self.starts + SLOT - 1], 1), self.rows.cumsum()
         return np.asarray(np.interp(moments, edges.ravel(), np.stack([after - self.rows, after], 1).ravel()))
 
-    def doubted_steps(self, tick: int) -> tuple[int, ...]:
-        """The steps above `tick` on which more times fall than chance explains, longest first."""
+    def doubting(self, clock: Clock, finest: int) -> Clock:
+        """The clock, knowing the steps above `finest` on which more times fall than chance explains."""
+        if clock.daily or clock.declared:
+            return clock
         # An hour or a day may be UTC's or the zone's.
         hours = self.starts % HOUR == 0, (self.starts + values.offset(self.zone)) % HOUR == 0
         days = (
@@ -51,14 +54,16 @@ class Activity:
             HOUR: max(self.on_slot[grid].sum() for grid in hours),
             DAY: max(self.on_slot[grid].sum() for grid in days),
         }
-        counts = {tick: self.rows.sum()} | {step: rows for step, rows in counts.items() if step > tick}
+        counts = {clock.tick: self.rows.sum()} | {
+            step: rows for step, rows in counts.items() if step > clock.tick
+        }
         doubted, explained = [], 0
         for step, shorter in pairwise(sorted(counts, reverse=True)):
             by_chance = max(counts[shorter] - explained, 0) * shorter / step
             if counts[step] - explained > _EXCESS * (by_chance + math.sqrt(by_chance)):
                 doubted.append(step)
                 explained = counts[step]
-        return tuple(doubted)
+        return replace(clock, doubted=tuple(step for step in doubted if step > finest))
 
 
 def read(engine: Engine, table: Table, clock: Clock, finest: int = SLOT) -> Activity:

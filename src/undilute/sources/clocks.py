@@ -1,20 +1,86 @@
 """What a source's time column means: its type, its resolution and its range."""
 
 import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from undilute.engines.base import Engine
+from undilute.engines.dialect import Dialect
+from undilute.engines.sql import nested, when
 from undilute.errors import UndiluteError
+from undilute.sources.tables import ColumnType, Table, cleaned
 from undilute.spec import values
 from undilute.spec.values import DAY, HOUR, MINUTE, SECOND
-from undilute.sql.logs import Clock, cleaned
-from undilute.sql.table import Table, nested
 
 # A count since 1970 shows its step by its size: these ranges cover the years 1973 to 2286 and do not overlap.
 _STEPS = {1e8: 1e6, 1e11: 1e3, 1e14: 1.0, 1e17: 1e-3}
 # As a count, 2026020314 would be in 2034 and 202602031405 in 1976.
 _YEAR_FIRST = re.compile(r"20\d\d(0[1-9]|1[0-2])([0-2]\d|3[01])([01]\d|2[0-3])([0-5]\d)?")
 _TICKS = (DAY, HOUR, 30 * MINUTE, 15 * MINUTE, 10 * MINUTE, 5 * MINUTE, MINUTE, SECOND, 1_000)
+
+
+@dataclass(frozen=True)
+class Clock:
+    """How a source tells the time."""
+
+    column: str
+    kind: ColumnType
+    zone: str
+    microseconds_per_step: float = 1  # for times given as a count since 1970
+    daily: bool = False
+    tick: int = 1  # a step under a day that divides every time, in microseconds
+    declared: int | None = None  # the source's `resolution`. Times that fall on it were rounded.
+    doubted: tuple[int, ...] = ()  # steps on which more times fall than chance explains, longest first
+
+    def start(self, dialect: Dialect) -> str:
+        column = dialect.quote(self.column)
+        if self.kind not in ("integer", "float"):
+            return dialect.microseconds(column, self.kind, self.zone)
+        step = self.microseconds_per_step
+        if self.kind == "integer" and step >= 1:
+            return f"(CAST({column} AS BIGINT) * {int(step)})"
+        return f"CAST(FLOOR({dialect.without_nan(dialect.as_double(column))} * {step}) AS BIGINT)"
+
+    def local(self, dialect: Dialect) -> str:
+        if self.kind in ("date", "timestamp"):
+            return dialect.quote(self.column)
+        return dialect.local_time(self.start(dialect), self.zone)
+
+    def at_midnight(self, dialect: Dialect) -> str:
+        return f"{self.local(dialect)} = CAST(CAST({self.local(dialect)} AS DATE) AS TIMESTAMP)"
+
+    def grids(self, step: int, dialect: Dialect) -> list[str]:
+        """Each way to fall on this step. Hours may be UTC's or the zone's, half an hour apart in India."""
+        origins = sorted({0, values.offset(self.zone) % HOUR % step if step < DAY else 0})
+        return [f"({self.start(dialect)} + {origin}) % {min(step, DAY)} = 0" for origin in origins]
+
+    def on_step(self, step: int, dialect: Dialect) -> str:
+        return " OR ".join(self.grids(step, dialect))
+
+    def _end_of_day(self, dialect: Dialect) -> str:
+        return f"({dialect.microseconds(dialect.next_day(self.local(dialect)), 'date', self.zone)} - 1)"
+
+    def _rounded_to(self, step: int, otherwise: str, dialect: Dialect) -> str:
+        """The end of this step, for a time that falls on its start."""
+        ends = when(self.on_step(step, dialect), f"{self.start(dialect)} + {step - 1}", otherwise)
+        if step < DAY or self.zone == "UTC":
+            return ends
+        # Every zone's midnight is on a quarter of UTC's hour, and asking the zone is slow.
+        midnight = when(self.at_midnight(dialect), f"{self._end_of_day(dialect)} + {step - DAY}", ends)
+        return when(self.on_step(15 * MINUTE, dialect), midnight, otherwise)
+
+    def last(self, dialect: Dialect) -> str:
+        """The last moment at which the row could have happened, so that no later event passes for history."""
+        if self.daily:
+            return self._end_of_day(dialect)
+        exact = self.start(dialect) if self.tick == 1 else f"({self.start(dialect)} + {self.tick - 1})"
+        return self._rounded_to(self.declared, exact, dialect) if self.declared else exact
+
+    def latest(self, dialect: Dialect) -> str:
+        """The same, if every time that looks rounded was."""
+        sql = self.last(dialect)
+        for step in reversed(self.doubted):
+            sql = self._rounded_to(step, sql, dialect)
+        return sql
 
 
 def as_stored(engine: Engine, table: Table, column: str, zone: str) -> Clock:

@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 
 from undilute.engines.base import Engine
-from undilute.errors import UndiluteError, listing
-from undilute.records import Finding
-from undilute.sql.logs import cleaned
-from undilute.sql.table import ColumnType, Table, nested, when
+from undilute.engines.sql import nested, when
+from undilute.errors import UndiluteError
+from undilute.sources.tables import ColumnType, Table, cleaned
 
 _PLACEHOLDERS = ["undefined", "null", "(null)", "none", "nil", "nan", "n/a", "<na>", "unknown", "anonymous"]
 _PLACEHOLDERS += ["guest", "(not set)", "[object object]", "00000000-0000-0000-0000-000000000000"]
@@ -102,13 +101,6 @@ class Placeholders:
 
     rows: dict[str, int]
     condition: str
-
-    def finding(self, place: str, consequence: str) -> Finding:
-        message = (
-            f"{sum(self.rows.values()):,} rows of {place} have the placeholder {listing(self.rows)} for an "
-            f"id, and {consequence}."
-        )
-        return Finding("placeholder_ids", "info", None, message)
 
 
 def placeholders(engine: Engine, column: IdColumn, *, sentinels: bool) -> Placeholders | None:

@@ -22,21 +22,7 @@ from undilute.errors import UndiluteError, listing, suggestion
 from undilute.spec import values
 from undilute.spec.messages import explain_invalid
 
-Kind = Literal["sum", "count", "any", "mean", "ratio"]
-KINDS: tuple[Kind, ...] = ("sum", "count", "any", "mean", "ratio")
-METHODS = (
-    "raw",
-    "cuped",
-    "adjusted",
-    "triggered",
-    "outside",
-    "diluted",
-    "model6",
-    "model7",
-    "capped",
-    "population",
-    "typical",
-)
+KINDS = ("sum", "count", "any", "mean", "ratio")
 AUTO_QUANTILES = (0.5, 0.75, 0.9, 0.97)
 
 
@@ -84,12 +70,6 @@ def _rising(numbers: Any) -> Any:
     if not isinstance(numbers, float) and list(numbers) != sorted(numbers):
         raise ValueError("The numbers must go from lowest to highest.")
     return numbers
-
-
-def _method(name: str) -> str:
-    if name not in (*METHODS, "all"):
-        raise ValueError(f"{name!r} is not a method. {suggestion(name, (*METHODS, 'all'))}")
-    return name
 
 
 def _scalar_label(value: object) -> object:
@@ -273,7 +253,7 @@ class Metric(Model):
         return self
 
     @property
-    def kind(self) -> Kind:
+    def kind(self) -> str:
         return next(kind for kind in KINDS if getattr(self, kind) is not None)
 
     @property
@@ -301,7 +281,7 @@ class Analysis(Model):
     sequential: bool = False
     planned_units: Annotated[int, Field(gt=0, le=10**15)] | None = None
     theta: Literal["pooled", "control", "treatment"] = "pooled"
-    methods: Annotated[list[Annotated[str, AfterValidator(_method)]], BeforeValidator(_listed)] = []
+    methods: Annotated[list[str], BeforeValidator(_listed)] = []
     daily: bool = False
 
     @property
@@ -371,8 +351,10 @@ class Experiment(Model):
         """What the spec's paths are relative to."""
         return self._file.parent if self._file else Path()
 
-    def wants_typical(self, metric: Metric) -> bool:
-        return metric.focus == "typical" or not {"typical", "all"}.isdisjoint(self.analysis.methods)
+    def strata_of(self, metric: Metric) -> Strata | None:
+        """`typical` makes strata of its own, unless it is given some."""
+        wants_typical = metric.focus == "typical" or not {"typical", "all"}.isdisjoint(self.analysis.methods)
+        return metric.strata or (Strata() if wants_typical else None)
 
     def changed(self, **keys: Any) -> "Experiment":
         return self.model_copy(update=keys)

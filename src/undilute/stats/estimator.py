@@ -33,7 +33,7 @@ _ARMS = {"pooled": slice(None), "control": slice(0, 1), "treatment": slice(1, No
 
 
 @dataclass(frozen=True)
-class Design:
+class Fitting:
     """Everything about a method but its columns.
 
     `form` says how the comparison becomes the reported effect: as it is; `rebased` on another metric;
@@ -67,21 +67,21 @@ class Comparison:
 class Fit:
     """A method fitted to a batch of summaries. `untriggered` gives `typical` its weights under a trigger."""
 
-    def __init__(self, moments: Moments, design: Design, untriggered: Moments | None = None) -> None:
-        if design.counted_only:  # every column of the others is 0
+    def __init__(self, fitting: Fitting, moments: Moments, untriggered: Moments | None = None) -> None:
+        if fitting.counted_only:  # every column of the others is 0
             moments = Moments(moments.total[..., COUNTED], moments.total, moments.products)
-        self.design, pooled = design, moments.over_phases(design.phases)
+        self.fitting, pooled = fitting, moments.over_phases(fitting.phases)
         self.merged = np.zeros(pooled.count[:, 0].shape, int)  # the stratum that each is counted in
-        if design.strata != "none":
-            reluctantly = bool(design.weights) and not design.typical
-            self.merged = strata.merge_thin(pooled, design.strata == "ordered", reluctantly=reluctantly)
+        if fitting.strata != "none":
+            reluctantly = bool(fitting.weights) and not fitting.typical
+            self.merged = strata.merge_thin(pooled, fitting.strata == "ordered", reluctantly=reluctantly)
         self.width: int = pooled.count.shape[-1]  # the strata of one phase
-        self.slots = np.hstack([self.merged + phase * self.width for phase in range(design.phases)])
+        self.slots = np.hstack([self.merged + phase * self.width for phase in range(fitting.phases)])
         self.moments = moments if self.width == 1 else moments.regrouped(self.slots)
         self.everyone = self.moments.pooled(1)[:, 0]
         self.units = self.everyone.count.sum(-1)
         self.shares = divide(self.everyone.count, self.units[:, None])
-        self._chosen = self._chosen_weights(pooled, (untriggered or moments).over_phases(design.phases))
+        self._chosen = self._chosen_weights(pooled, (untriggered or moments).over_phases(fitting.phases))
         self._weigh(np.ones(self.shares.shape, bool))
         self.usable, self.theta, self.rank = self._coefficients(np.ones(len(self.units), bool))
         if (overshot := self._overshoots()).any():
@@ -94,15 +94,15 @@ class Fit:
 
     def by_phase(self, cells: Array) -> Array:
         """From batch × (phase, stratum) to batch × phase × stratum."""
-        return cells.reshape(len(cells), self.design.phases, -1)
+        return cells.reshape(len(cells), self.fitting.phases, -1)
 
     def _chosen_weights(self, pooled: Moments, reference: Moments) -> Array | None:
-        if self.design.weights is not None:
-            given = np.array(self.design.weights) * (pooled.count.sum(1) if self.design.per_unit else 1)
+        if self.fitting.weights is not None:
+            given = np.array(self.fitting.weights) * (pooled.count.sum(1) if self.fitting.per_unit else 1)
             return strata.merged_weights(given, self.merged)
-        if not self.design.typical:
+        if not self.fitting.typical:
             return None
-        weights = strata.precision_weights(reference.regrouped(self.merged), self.design.offsets[NUMERATOR])
+        weights = strata.precision_weights(reference.regrouped(self.merged), self.fitting.offsets[NUMERATOR])
         return np.where(weights.any(-1, keepdims=True), weights, self.by_phase(self.shares).sum(1))
 
     def _weigh(self, compared: Array) -> None:
@@ -114,7 +114,7 @@ class Fit:
         self.weights = divide(weights, weights.sum((1, 2), keepdims=True)).reshape(compared.shape)
         # What multiplies each stratum's means. `typical` weights values, so it divides out denominators.
         self.loadings = self.weights
-        if self.design.typical:
+        if self.fitting.typical:
             self.loadings = divide(self.weights, self.everyone.mean[..., DENOMINATOR])
 
     def _coefficients(self, welcome: Array) -> tuple[Array, Array, Array]:
@@ -128,16 +128,16 @@ class Fit:
                 np.zeros((*self.shares.shape, 0, 2)),
                 np.zeros(self.shares.shape),
             )
-        fitted = self.moments[:, _ARMS[self.design.theta]]
+        fitted = self.moments[:, _ARMS[self.fitting.theta]]
         cross = fitted.cross.sum(1)
         among = cross[..., COVARIATES, COVARIATES]
         varies = np.diagonal(among, axis1=-2, axis2=-1) > ROUNDING * fitted.squares.sum(1)[..., COVARIATES]
-        required = np.arange(varies.shape[-1]) < self.design.required
+        required = np.arange(varies.shape[-1]) < self.fitting.required
         spare = fitted.total[..., INFORMATIVE].sum(1) - 2 * (fitted.count > 0).sum(1)
         affordable = np.cumsum(varies & ~required, -1) <= (spare // UNITS_PER_COVARIATE)[..., None]
         usable = varies & (required | (affordable & welcome[:, None, None]))
         theta, rank = regress(among, usable, cross[..., COVARIATES, : DENOMINATOR + 1])
-        return usable, theta, np.maximum(rank - usable[..., : self.design.structural].sum(-1), 0)
+        return usable, theta, np.maximum(rank - usable[..., : self.fitting.structural].sum(-1), 0)
 
     def _overshoots(self) -> Array:
         """Whether adjusting takes an arm's denominator towards 0, as a crawler's history can."""
@@ -160,17 +160,17 @@ class Fit:
         """The fit for this arm against control, without the phases that lack either."""
         fit = copy(self)
         fit.theta = self._theta_for(arm)
-        if self.design.phases > 1:
+        if self.fitting.phases > 1:
             comparable = self.by_phase(self.comparable(arm))
             fit._weigh((comparable | ~comparable.any(1, keepdims=True)).reshape(self.shares.shape))
         return fit
 
     def _theta_for(self, arm: int) -> Array:
         """The shared θ, or that of this arm and control alone where a whale in another has spoilt it."""
-        is_papers = self.design.required > self.design.structural
+        is_papers = self.fitting.required > self.fitting.structural
         if (
             self.moments.count.shape[1] == 2
-            or self.design.theta != "pooled"
+            or self.fitting.theta != "pooled"
             or is_papers
             or not self.theta.size
         ):
@@ -225,7 +225,7 @@ class Fit:
         return bool(count.all() and (sums[0] == count).all() and (sums[1] == count).all())
 
     def compare(self, arm: int, loadings: Array | None = None) -> Comparison:
-        offsets, form = self.design.offsets, self.design.form
+        offsets, form = self.fitting.offsets, self.fitting.form
         control = self.ratio(NUMERATOR, 0, loadings)
         effect = self.ratio(NUMERATOR, arm, loadings) - control
         control, stretch = control.plus(offsets[NUMERATOR]), np.ones(len(self.units))
@@ -238,7 +238,7 @@ class Fit:
             control = self.ratio(BASE_NUMERATOR, arm).plus(offsets[BASE_NUMERATOR]) - effect
         elif form != "plain":
             control = self.ratio(BASE_NUMERATOR, 0).plus(offsets[BASE_NUMERATOR])
-        base = self._absolute_control(control) if self.design.typical and loadings is None else abs(control)
+        base = self._absolute_control(control) if self.fitting.typical and loadings is None else abs(control)
         return Comparison(control, control + effect, effect, base, stretch)
 
     def part(self, column: int, arm: int) -> Quantity:
@@ -247,7 +247,7 @@ class Fit:
         if column == DENOMINATOR:
             return size
         return self.mean(NUMERATOR, arm) + size.times(
-            np.full(len(self.units), self.design.offsets[NUMERATOR])
+            np.full(len(self.units), self.fitting.offsets[NUMERATOR])
         )
 
     def _overall_mean(self, column: int) -> Quantity:
@@ -258,7 +258,7 @@ class Fit:
 
     def _absolute_control(self, control: Quantity) -> Quantity:
         """Σ w·|control value|, so that a stratum of refunds cannot cancel one of purchases."""
-        means, offset = self.moments.mean[:, 0], self.design.offsets[NUMERATOR]
+        means, offset = self.moments.mean[:, 0], self.fitting.offsets[NUMERATOR]
         signed = self.loadings * np.sign(means[..., NUMERATOR] + offset * means[..., DENOMINATOR])
         shift = self.mean(DENOMINATOR, 0, signed).times(np.full(control.value.shape, offset))
         return (self.mean(NUMERATOR, 0, signed) + shift) / self.mean(DENOMINATOR, 0)
@@ -291,7 +291,7 @@ class Fit:
         """The variance below which we cannot tell noise from floating-point error."""
         gross = ((quantity.by_mean**2 * self.moments.squares).sum(-1) * self._per_square).sum((1, 2))
         return np.asarray(
-            ROUNDING * gross + divide((1e-14 * self.design.offsets[NUMERATOR]) ** 2, self.units)
+            ROUNDING * gross + divide((1e-14 * self.fitting.offsets[NUMERATOR]) ** 2, self.units)
         )
 
     def small_sample(self, cells: Array) -> tuple[Array, Array]:
@@ -300,7 +300,7 @@ class Fit:
         With r residual degrees of freedom and k covariates, residuals shrink by (r − k) / r, and the
         error in θ adds (r − 1) / (r − 1 − k). Both are 1 without covariates.
         """
-        residual = np.maximum(self.evidence[:, _ARMS[self.design.theta]] - 1, 0).sum(1)
+        residual = np.maximum(self.evidence[:, _ARMS[self.fitting.theta]] - 1, 0).sum(1)
         kept, hidden = (
             np.maximum(1 - self.rank / np.maximum(r, 1), 0.05)[:, None] for r in (residual, residual - 1)
         )

@@ -19,8 +19,8 @@ from undilute.stats.moments import (
     Array,
     divide,
 )
-from undilute.stats.rerandomise import TailTest
-from undilute.stats.residuals import Extremes, Residuals, may_matter, treated_shares
+from undilute.stats.tails.rerandomise import TailTest
+from undilute.stats.tails.residuals import Extremes, Residuals, may_matter, treated_shares
 
 _NO_EVIDENCE = 1.0
 FEW_TRIGGERED = 256
@@ -80,14 +80,14 @@ class Estimate(Welch):
         self.comparison = fit.compare(arm, loadings)
         super().__init__(fit, self.comparison.effect)
         self.arm, self._tails = arm, tails
-        self.weighted_by_outcomes = fit.design.typical and fit.design.weights is None and loadings is None
+        self.weighted_by_outcomes = fit.fitting.typical and fit.fitting.weights is None and loadings is None
         self._loadings = fit.loadings if loadings is None else loadings
         self._included = fit.compared if loadings is None else loadings != 0
         self.enough: Array = np.asarray(fit.comparable(arm).any(-1))
         self.se, self._restored = np.where(self.enough, self.se, np.nan), np.zeros(len(self.se))
-        if tails and fit.design.structural and fit.design.theta == "pooled":
+        if tails and fit.fitting.structural and fit.fitting.theta == "pooled":
             self._leave_own_out(tails)
-        if fit.design.structural:  # without triggered units to compare, the adjustment leaves a false 0
+        if fit.fitting.structural:  # without triggered units to compare, the adjustment leaves a false 0
             self.effect = np.where(self.enough, self.effect, np.nan)
         self.lift = divide(self.effect, self.comparison.base.value * ~self._control_is_zero(), np.nan)
 
@@ -118,13 +118,13 @@ class Estimate(Welch):
 
     def _control_is_zero(self) -> Array:
         """Before adjustment, which would turn a control of nothing into a small number and a huge lift."""
-        control, offset = self.fit.moments[:, 0], self.fit.design.offsets[BASE_NUMERATOR]
+        control, offset = self.fit.moments[:, 0], self.fit.fitting.offsets[BASE_NUMERATOR]
         weights = self._included
         total = (
             (control.total[..., BASE_NUMERATOR] + offset * control.total[..., BASE_DENOMINATOR]) * weights
         ).sum(-1)
         size = np.sqrt((control.squares[..., BASE_NUMERATOR] * control.count * weights).sum(-1))
-        return np.asarray((np.abs(total) <= ROUNDING * size) & (self.fit.design.form != "complier"))
+        return np.asarray((np.abs(total) <= ROUNDING * size) & (self.fit.fitting.form != "complier"))
 
     @cached_property
     def tail_tests(self) -> dict[int, TailTest]:
@@ -209,7 +209,7 @@ class Estimate(Welch):
     def _lifts_of(self, item: int, effects: Array, test: TailTest, bound: float) -> Array:
         """A larger effect leaves less of the pooled value to control, so the lift's base moves with it."""
         slope, error = (one[item] for one in self._base_error)
-        if self.fit.design.form == "plain":
+        if self.fit.fitting.form == "plain":
             sign = np.sign(self.comparison.control.value[item])
             shifts = sign * np.array([test.control_shift(end) for end in effects])
         else:

@@ -7,7 +7,7 @@ import numpy as np
 
 from undilute.stats.estimator import Fit
 from undilute.stats.moments import COVARIATES, DENOMINATOR, Array, divide, pseudo_inverse
-from undilute.stats.residuals import Extremes
+from undilute.stats.tails.residuals import Extremes
 
 
 def hidden(fit: Fit, item: int, extremes: Extremes) -> tuple[Array, Array]:

@@ -20,8 +20,9 @@ Array = NDArray[Any]
     BASE_DENOMINATOR,
     COUNTED,  # 1 for a unit that has a value
     INFORMATIVE,  # 1 for a unit that the covariates do not explain by construction
+    TRIGGERED,  # 1 for a unit that triggered, where the method uses the trigger
     FIRST_COVARIATE,
-) = range(9)
+) = range(10)
 COVARIATES = slice(FIRST_COVARIATE, None)
 
 # A variance this far below the squares that it was computed from is rounding error.

@@ -6,12 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from undilute.analysis import comparison
-from undilute.analysis.interleaved import score
-from undilute.engines import connect
+from undilute.columns import named
+from undilute.comparison.rankers import Scores
+from undilute.comparison.reading import Request
+from undilute.engines.connecting import connect
 from undilute.interleaving import interleave
-from undilute.spec.models import Source
-from undilute.sql.interleaved import SCORES
+from undilute.metrics.windows import Span
+from undilute.spec.models import Source, Window
 from undilute.stats.moments import Array, divide
 
 # Each evaluation's design and method. The paper's come first.
@@ -113,14 +114,13 @@ def _pool(new: Array, old: Array, outcomes: Outcomes, design: str, draws: int, s
         "outcomes": {"unit": purchases[0], "item": purchases[1], "bought": np.ones(len(purchases[0]))},
     }
     with connect(None, tables, Path(), "UTC") as engine:
-        scored = score(engine, Source(table="log"), Source(table="outcomes"), "bought", "0", "guess")
-        recipes = [comparison.recipe(engine, scored, method, 1) for method in ("ips", "rct")]
-        columns = [
-            column.sql for recipe in recipes if not isinstance(recipe, str) for column in recipe.compared
-        ]
-        rows = np.array(
-            engine.fetch(f"SELECT {', '.join(columns)}, guess1, spread1 FROM {SCORES} ORDER BY __unit"), float
-        ).T
+        sources, names = (Source(table="log"), Source(table="outcomes")), {"unit": "unit", "item": "item"}
+        scores = Scores.read(
+            engine, Request(*sources, "bought", "0", "guess", names, Span.of(Window(), None))
+        )
+        columns = [column for method in ("ips", "rct") for column in scores.recipe(method, 1).compared]
+        rows = scores.table.read([named("__unit"), *columns, named("guess1"), named("spread1")])
+    rows = rows[rows[:, 0].argsort(), 1:].T
     return {"ips": rows[:2], "rct": rows[2:4], "guess": rows[4:]}
 
 

@@ -8,57 +8,14 @@ import numpy as np
 from scipy.special import expit
 
 from undilute import limits
-from undilute.engines import connect, locations
 from undilute.engines.base import Engine
+from undilute.engines.connecting import connect
 from undilute.errors import UndiluteError
 from undilute.lab.sato.factors import factorise, probabilities
 from undilute.output import expanded
-from undilute.spec.models import Source
-from undilute.sql.table import Stage, select
+from undilute.sources import studies
 from undilute.stats.moments import Array
 
-# Each table's file names and columns: in the R and Python packages, and in Dunnhumby's own download.
-_JOURNEY = {
-    "sales": (
-        ("transactions", "transaction_data"),
-        {
-            "who": ("household_id", "household_key"),
-            "store": ("store_id",),
-            "product": ("product_id",),
-            "week": ("week", "week_no"),
-        },
-    ),
-    "products": (
-        ("products", "product"),
-        {"product": ("product_id",), "item": ("product_type", "sub_commodity_desc")},
-    ),
-    "mailers": (
-        ("promotions", "causal_data"),
-        {
-            "product": ("product_id",),
-            "store": ("store_id",),
-            "week": ("week", "week_no"),
-            "mailer": ("mailer_location", "mailer"),
-        },
-    ),
-}
-_JOURNEY_COUNTS = """
-WITH bought AS (SELECT DISTINCT who, item, week FROM _sales JOIN _products USING (product)
-  WHERE item IS NOT NULL),
-users AS (SELECT who FROM bought GROUP BY who HAVING COUNT(DISTINCT week) >= 10),
-items AS (SELECT item FROM bought GROUP BY item HAVING COUNT(DISTINCT week) >= 10),
-visits AS (SELECT DISTINCT who, store, week FROM _sales JOIN users USING (who)),
-mailed AS (SELECT DISTINCT item, store, week FROM _mailers JOIN _products USING (product)
-  WHERE mailer::VARCHAR <> '0'),
-treated AS (SELECT DISTINCT who, item, week, 1 AS z FROM visits JOIN mailed USING (store, week)),
-counts AS (
-  SELECT who, item, COUNT(z) AS treated, COUNT(z + y) AS treated_buys, COUNT(y) AS buys
-  FROM treated FULL JOIN (SELECT *, 1 AS y FROM bought) USING (who, item, week) GROUP BY who, item
-)
-SELECT who::VARCHAR, item::VARCHAR, weeks, treated, treated_buys, buys
-FROM counts JOIN items USING (item)
-JOIN (SELECT who, COUNT(DISTINCT week) AS weeks FROM visits GROUP BY who) USING (who)
-"""
 _PRIOR = 0.4
 _MOST_PAIRS = 60_000_000  # users × items, held as dense matrices
 
@@ -139,28 +96,7 @@ def _matrices(rows: list[tuple[object, ...]]) -> tuple[list[str], list[str], lis
 
 
 def _journey(engine: Engine, folder: Path) -> Market:
-    available = {
-        Path(path).name.partition(".")[0].lower(): path for path in locations.find(str(folder), Path())
-    }
-    for stage, (names, columns) in _JOURNEY.items():
-        path = next((available[name] for name in names if name in available), None)
-        if path is None:
-            raise UndiluteError(
-                f"{folder} has no file named {' or '.join(names)}, so it is not Complete Journey."
-            )
-        table = engine.open(Source(table=path), list(columns["product"]))
-        found = {ours: next(filter(table.lookup, theirs), theirs[0]) for ours, theirs in columns.items()}
-        engine.define(
-            Stage(
-                f"_{stage}",
-                select(
-                    {ours: engine.dialect.quote(table.find(name)) for ours, name in found.items()}, table.sql
-                ),
-            )
-        )
-    users, items, (weeks, treated, treated_buys, buys) = _matrices(
-        engine.fetch(f"SELECT * FROM ({_JOURNEY_COUNTS})")
-    )
+    users, items, (weeks, treated, treated_buys, buys) = _matrices(studies.journey(engine, folder))
     visits = np.broadcast_to(weeks.max(1, keepdims=True), weeks.shape)
     rates = _rate(treated_buys, treated), _rate(buys - treated_buys, visits - treated), _rate(treated, visits)
     return Market("Complete Journey", users, items, *rates)
@@ -172,9 +108,7 @@ def _rate(count: Array, chances: Array) -> Array:
 
 
 def _movielens(engine: Engine, path: Path, rng: np.random.Generator) -> Market:
-    delimiter = ", delim = '::'" if path.suffix == ".dat" else ""
-    scan = f"read_csv({engine.dialect.literal(str(path))}{delimiter})"
-    users, items, (ratings,) = _matrices(engine.fetch(f"SELECT #1, #2, CAST(#3 AS DOUBLE) FROM {scan}"))
+    users, items, (ratings,) = _matrices(studies.ratings(engine, path))
     rated = ratings > 0
     level = ratings[rated].mean()
     predicted = level + factorise(

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from undilute import limits, progress
-from undilute.analysis.binding import open_table
-from undilute.engines import connect
+from undilute.engines.connecting import connect
 from undilute.errors import UndiluteError, listing, suggestion
 from undilute.lab.sato import evaluations, recommenders
 from undilute.lab.sato.evaluations import Outcomes
 from undilute.lab.sato.markets import Market, load_market
 from undilute.lab.sato.summary import Evaluation, Recommender, Study
+from undilute.sources import studies
 from undilute.spec.models import Source
 from undilute.stats.moments import Array
 
@@ -104,15 +104,7 @@ def _own(market: Market, lists: Any) -> tuple[dict[str, Array], Array]:
     """Each ranker's lists, padded with -1, for the users that every ranker has one for."""
     is_file = isinstance(lists, str | os.PathLike)
     with connect(None, None if is_file else {"lists": lists}, Path(), "UTC") as engine:
-        names = ("ranker", "unit", "item")
-        table = open_table(
-            engine, Source(table=str(lists) if is_file else "lists"), dict.fromkeys(names, "label")
-        )
-        columns = (
-            engine.dialect.as_text(engine.dialect.quote(column), table.columns[column])
-            for column in map(table.find, names)
-        )
-        rows = engine.fetch(f"SELECT DISTINCT {', '.join(columns)} FROM {table.sql} ORDER BY ALL")
+        rows = studies.ranked_lists(engine, Source(table=str(lists) if is_file else "lists"))
     users, items = (
         {name: place for place, name in enumerate(known)} for known in (market.users, market.items)
     )

@@ -1,0 +1,165 @@
+"""Findings about the rows that metrics are made of: what was left out, missing or repeated."""
+
+from collections.abc import Iterator
+
+from undilute.errors import listing
+from undilute.estimation.effects import Estimated, infinite
+from undilute.methods.metric import MetricPlan
+from undilute.metrics.windows import Part
+from undilute.records import Finding, Severity
+from undilute.sources.ids import Placeholders
+from undilute.spec import values
+from undilute.units.building import Units
+from undilute.units.census import RowCounts
+from undilute.units.plan import LeftOut, SourcePlan
+
+# Past this share of a metric, rows that could not be placed in time can move the result.
+MUCH = 0.01
+
+
+def audit(units: Units) -> list[Finding]:
+    findings = [*_sources(units), *_identical_rows(units)]
+    for source, counts in zip(units.plan.added, units.rows, strict=True):
+        findings += [one for one in _left_out(units, source, counts) if one not in findings]
+    return [*findings, *_gaps(units)]
+
+
+def placeholder_ids(found: Placeholders, place: str, key: str) -> Finding:
+    then = "are left out" if key == "unit" else f"count as having no `{key}`"
+    message = (
+        f"{sum(found.rows.values()):,} rows of {place} have the placeholder {listing(found.rows)} for an "
+        f"id, and {then}."
+    )
+    return Finding("placeholder_ids", "info", None, message)
+
+
+def untimed_events(place: str, advice: str, severity: Severity = "info") -> Finding:
+    message = f"{place} has no `time`, so all its rows count, whenever they happened. {advice}"
+    return Finding("untimed_events", severity, None, message)
+
+
+def missing_values(what: str, severity: Severity = "info", metric: str | None = None) -> Finding:
+    return Finding("missing_values", severity, metric, what)
+
+
+def rounded_times(rows: str, step: int, severity: Severity) -> Finding:
+    message = (
+        f"{rows} as written, but may come after it if their times were rounded down. They are left out. "
+        "Give the "
+        f'source `resolution = "{values.spelled_duration(step)}"` if they were rounded, or `resolution = '
+        '"1s"` if '
+        "they are exact."
+    )
+    return Finding("rounded_times", severity, None, message)
+
+
+def _sources(units: Units) -> Iterator[Finding]:
+    plan, span = units.plan, units.plan.span
+    for (source, key), found in plan.sources.placeholders.items():
+        yield placeholder_ids(found, f"[{source}]", key)
+    for logged, day in plan.ending.behind:
+        message = (
+            f"{logged.name} is complete only through {day}, so its metrics miss the later days. Export it "
+            "again or, if it holds every row, give its `through`."
+        )
+        yield Finding("source_stops_early", "info" if logged.decides else "warning", None, message)
+    for log in plan.sources.events if plan.timed or span.stop is not None else ():
+        decides = any(one.name in units.experiment.deciding for one in log.measures)
+        # Only a `follow` makes it sure that the rows should be held to a window.
+        if not log.clock and span.follow and decides and not log.through:
+            advice = (
+                "To apply `follow`, name its time column. If it was applied in the export, give `through`."
+            )
+            yield untimed_events(f"[{log.key}]", advice, "invalid")
+        elif not log.clock:
+            yield untimed_events(
+                f"[{log.key}]", "If it holds rows from outside the experiment, name its time column."
+            )
+
+
+def _identical_rows(units: Units) -> Iterator[Finding]:
+    log = units.plan.assignments
+    adding = [measure.name for measure in log.measures if measure.kind.counts_repeats]
+    if adding and not (units.plan.one_row_each or log.id) and (repeats := units.identical_rows()):
+        message = (
+            f"{repeats:,} rows of the assignments repeat another exactly, and {listing(adding)} counts "
+            "them all. If they are not real, remove them or set the source's `id`."
+        )
+        yield Finding("duplicate_rows", "warning", None, message)
+
+
+def _gaps(units: Units) -> Iterator[Finding]:
+    schema = units.table.schema
+    gaps = {name: column for name, column in schema.gaps.items() if not column.is_constant}
+    for name, count in zip(gaps, units.table.totals([*gaps.values()]).values[0] if gaps else (), strict=True):
+        metric = units.experiment.metrics[name]
+        message = (
+            f"{count:,.0f} {'sessions' if metric.per else 'rows'} have no value for "
+            f"{listing(metric.expressions)}, and {schema.outcomes[name].kind.missing}. If they mean "
+            "something else, say so with COALESCE or `where`."
+        )
+        if count:
+            yield missing_values(message, metric=name)
+
+
+def _left_out(units: Units, source: SourcePlan, counts: dict[LeftOut, RowCounts]) -> Iterator[Finding]:
+    log, counted, every = source.log, counts[LeftOut.NO], sum(one.rows for one in counts.values())
+    rows = {
+        reason: f"{one.rows:,} of {every:,} rows of [{log.key}]" for reason, one in counts.items() if one.rows
+    }
+    if LeftOut.UNMATCHED in rows and not log.is_assignments:
+        message = (
+            f"{rows[LeftOut.UNMATCHED]} belong to no assigned unit, and are left out. That is normal if the "
+            "log covers more than the experiment; otherwise check the ids."
+        )
+        yield Finding("unmatched_events", "info", None, message)
+    if LeftOut.REPEATED in rows:
+        yield Finding(
+            "duplicate_rows", "info", None, f"{rows[LeftOut.REPEATED]} repeat an `id`, and count once."
+        )
+    if LeftOut.UNTIMED in rows:
+        message = (
+            f"{rows[LeftOut.UNTIMED]} have no time, and are left out. Fix the logging or, if they do not "
+            "matter, leave them out with the source's `where`."
+        )
+        yield missing_values(message, _severity(units, counts[LeftOut.UNTIMED], counted))
+    if LeftOut.DOUBTFUL in rows and log.clock:
+        severity = _severity(units, counts[LeftOut.DOUBTFUL], counted)
+        yield rounded_times(
+            f"{rows[LeftOut.DOUBTFUL]} come before their unit's assignment", log.clock.doubted[0], severity
+        )
+    if Part.OLDER in source.parts and counted.rows == counted.live:
+        message = (
+            f"[{log.key}] has no event in any unit's history, so it cannot reduce variance. Export earlier "
+            "events too."
+        )
+        yield Finding("no_history", "warning", None, message)
+
+
+def _severity(units: Units, unplaced: RowCounts, counted: RowCounts) -> Severity:
+    moved = {
+        name for name, (every, _) in unplaced.sizes.items() if (every > MUCH * counted.sizes[name][1]).any()
+    }
+    if moved & set(units.experiment.deciding):
+        return "invalid"
+    return "warning" if moved else "info"
+
+
+def of_metric(units: Units, metric: MetricPlan, rows: list[Estimated]) -> Iterator[Finding]:
+    if rows[0].summary is None:
+        yield Finding("infinite_values", "warning", metric.name, infinite(metric))
+    # Asked only of a metric that does not vary, since the answer may take a scan.
+    elif (
+        metric.spec.where
+        and all(row.effect.se is None for row in rows)
+        and not units.where_matches(metric.name)
+    ):
+        message = f"No row meets this metric's `where`, {metric.spec.where!r}. Check its spelling."
+        yield Finding("where_matches_nothing", "warning", metric.name, message)
+    if metric.spec.guardrail and metric.spec.sign * metric.spec.guardrail > 0:
+        message = (
+            f"A guardrail of {metric.spec.guardrail:+.2%} fails unless this metric improves, since "
+            f"{metric.spec.better} "
+            f'is better. To allow a loss that large, write "{-100 * metric.spec.guardrail:+g}%".'
+        )
+        yield Finding("guardrail_needs_a_gain", "warning", metric.name, message)

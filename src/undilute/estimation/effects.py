@@ -1,0 +1,110 @@
+"""The result's rows: every method of every metric, for every variant and view."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from undilute.columns import ZERO
+from undilute.errors import listing
+from undilute.estimation.batches import batched
+from undilute.estimation.fields import fields
+from undilute.estimation.summary import Summary
+from undilute.methods.metric import MetricPlan
+from undilute.methods.recipe import Recipe
+from undilute.methods.registry import Method, Row
+from undilute.records import Effect
+from undilute.stats.inference import Estimate
+from undilute.stats.sequential import Bound
+
+Segments = Sequence[dict[str, str] | None]
+Planned = list[tuple[MetricPlan, list[Row]]]  # each metric's rows, with `raw` first
+
+
+@dataclass(frozen=True)
+class Estimated:
+    """A record, with what further tests of it need."""
+
+    effect: Effect
+    method: Method
+    arm: int
+    summary: Summary | None
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.effect.metric, self.effect.variant
+
+    @property
+    def rests_on_trigger(self) -> bool:
+        return self.summary is not None and self.summary.recipe.triggered != ZERO
+
+    @cached_property
+    def estimate(self) -> Estimate | None:
+        return self.summary.estimate(self.arm) if self.summary else None
+
+
+def infinite(metric: MetricPlan) -> str:
+    return (
+        f"{listing(metric.spec.expressions)} holds an infinite or overflowing value. Fix it, or leave it "
+        "out with `where`."
+    )
+
+
+def recipes_of(planned: Planned) -> list[Recipe]:
+    return [row.recipe for _, rows in planned for row in rows if row.recipe]
+
+
+def estimated(
+    planned: Planned,
+    summaries: dict[Recipe, Summary],
+    labels: list[str],
+    bound: Bound,
+    segments: Segments = (None,),
+) -> dict[str, list[Estimated]]:
+    """By metric. Each summary has a view for each of `segments`."""
+    own = {
+        metric.name: [summaries[row.recipe] if row.recipe else None for row in rows]
+        for metric, rows in planned
+    }
+    own = {
+        name: [one if one and one.finite and some[0] and some[0].finite else None for one in some]
+        for name, some in own.items()
+    }
+    batches = batched(dict.fromkeys(one for some in own.values() for one in some if one))
+    found: dict[str, list[Estimated]] = {name: [] for name in own}
+    for arm in range(1, len(labels)):
+        numbers: dict[Summary, Sequence[dict[str, Any]]] = {}
+        for batch in batches:
+            numbers |= batch.by_member(fields(batch.estimate(arm), bound, batch.members[0].table.units.sum()))
+        for metric, rows in planned:
+            for row, summary, effect in _effects(
+                metric, rows, own[metric.name], numbers, labels[arm], segments
+            ):
+                found[metric.name].append(Estimated(effect, row.method, arm, summary))
+    return found
+
+
+def _effects(
+    metric: MetricPlan,
+    rows: list[Row],
+    summaries: list[Summary | None],
+    numbers: dict[Summary, Sequence[dict[str, Any]]],
+    variant: str,
+    segments: Segments,
+) -> Iterator[tuple[Row, Summary | None, Effect]]:
+    raw = summaries[0]
+    for row, summary in zip(rows, summaries, strict=True):
+        about: dict[str, Any] = {"metric": metric.name, "variant": variant, "method": row.method.name}
+        about |= {"headline": row.headline, "estimand": row.estimand}
+        for view, segment in enumerate(segments):
+            if raw is None or summary is None:
+                reason = row.unavailable if raw and row.unavailable else infinite(metric)
+                yield row, None, Effect(**about, segment=segment, unavailable=reason)
+                continue
+            effect, plain = (
+                Effect(**about, segment=segment, **numbers[summary][view]),
+                numbers[raw][view]["se"],
+            )
+            if effect.se and plain and row.method.same_question:
+                effect.variance_reduction = 1 - (effect.se / plain) ** 2
+            yield row, summary, effect

@@ -1,0 +1,84 @@
+"""One metric's value for one unit, on any parts of its time."""
+
+from dataclasses import dataclass, replace
+
+from undilute.columns import ONE, TRIGGERED, UNTRIGGERED, ZERO, Column, Pair, extreme, total, where
+from undilute.metrics.kind import MetricKind, Tallies, Totals
+from undilute.metrics.kinds.totals import Sum
+from undilute.metrics.windows import HISTORY, LIVE, Part, Parts
+
+
+@dataclass(frozen=True)
+class Cap:
+    low: float | None
+    high: float
+    history_scale: float = 1.0  # history covers another length of time, so its cap is in proportion
+
+    def clip(self, value: Column, scale: float = 1.0) -> Column:
+        """Winsorize, but never change a zero."""
+        capped = extreme("min", value, self.high * scale)
+        if self.low is not None:
+            capped = extreme("max", capped, self.low * scale)
+        return capped if self.low is None and self.high >= 0 else where(value.differs(0), capped)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    kind: MetricKind
+    tallies: Tallies
+    parts: dict[Part, Totals]
+    cap: Cap | None = None
+
+    @classmethod
+    def of_one_row(cls, kind: MetricKind, tallies: Tallies, *, triggers: bool) -> "Outcome":
+        """A unit's one row may hold outcomes from any time, so all of it is touched if the unit triggers."""
+        conditions = {Part.TOUCHED: TRIGGERED, Part.BEFORE: UNTRIGGERED} if triggers else {Part.TOUCHED: ONE}
+        parts = {
+            part: Totals(*(tally.only(condition).of_one_row() for tally in tallies if tally))
+            for part, condition in conditions.items()
+        }
+        return cls(kind, tallies, parts)
+
+    @classmethod
+    def of_total(cls, column: Column, *, triggers: bool) -> "Outcome":
+        return cls.of_one_row(Sum(), Sum().tallies(column), triggers=triggers)
+
+    @property
+    def has_history(self) -> bool:
+        return Part.OLDER in self.parts
+
+    @property
+    def has_rows(self) -> bool:
+        return self.parts[Part.TOUCHED].rows != ZERO
+
+    def totals(self, parts: Parts = LIVE) -> Totals:
+        own = [self.parts[part] for part in parts if part in self.parts]
+        amount = self.tallies.amount.merged([one.amount for one in own])
+        return Totals(amount, total(one.size for one in own), total(one.rows for one in own))
+
+    def value(self, parts: Parts = LIVE) -> Pair:
+        """The numerator and denominator of the metric on these parts alone."""
+        amount, size = self.kind.value(self.totals(parts))
+        if self.cap and amount != ZERO and not self.kind.yes_no:
+            capped = self.cap.clip(amount, self.cap.history_scale if parts[0] in HISTORY else 1.0)
+            if self.kind.is_ratio:
+                size = where(amount.differs(0), size * capped / amount, size)
+            amount = capped
+        return amount.scaled_by(size), size
+
+    def touched(self, parts: Parts) -> Pair:
+        """What these parts add to the unit's numerator, and their share of its denominator."""
+        rest = tuple(part for part in LIVE if part not in parts)
+        amount, size = self.kind.touched(self.totals(parts), self.totals(rest), self.totals())
+        if self.cap and not self.kind.yes_no:
+            amount = amount * (self.value()[0] / replace(self, cap=None).value()[0])
+        return amount.given(TRIGGERED), size.given(TRIGGERED)
+
+    def with_touched(self, amount: Column) -> "Outcome":
+        return replace(
+            self, parts=self.parts | {Part.TOUCHED: self.parts[Part.TOUCHED]._replace(amount=amount)}
+        )
+
+    def renamed(self, names: dict[str, str]) -> "Outcome":
+        parts = {part: Totals(*(column.renamed(names) for column in own)) for part, own in self.parts.items()}
+        return replace(self, parts=parts)

@@ -1,0 +1,309 @@
+"""Files, as DuckDB table functions. DuckDB's sniffer finds a CSV's dialect; we only pass it options."""
+
+import glob
+import re
+from collections.abc import Container, Iterable, Iterator
+from dataclasses import dataclass
+from datetime import date, datetime
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from undilute.engines.base import Engine
+from undilute.engines.dialect import Dialect
+from undilute.engines.sql import select, when
+from undilute.errors import UndiluteError, listing
+from undilute.sources import locations
+from undilute.sources.locations import format_of
+from undilute.sources.tables import Needs, Table
+from undilute.spec.load import toml_key
+from undilute.spec.models import Source
+
+_TITLE_LINES = 12
+_FEW_ROWS = 5
+_NESTED = ("struct", "list", "map")
+_SQL = Dialect()
+
+
+@dataclass(frozen=True)
+class TextFile:
+    """Files whose values arrive as text."""
+
+    scans: dict[str, str]  # by path
+    first_line: int = 1
+    delimiter: str = ""
+
+    def load(self, table: Table, columns: list[str], untrimmed: Container[str] = ()) -> str:
+        """The needed columns, trimmed. A row of nothing but separators is not a row."""
+        text = {
+            name: f"NULLIF(TRIM({_SQL.quote(name)}), '')"
+            for name, kind in table.columns.items()
+            if kind == "text"
+        }
+        listed = {
+            _SQL.quote(name): text[name] if name in text and name not in untrimmed else _SQL.quote(name)
+            for name in columns or list(table.columns)[:1]
+        }
+        if not self.delimiter:
+            return select(listed, table.sql)
+        # TRIM is slow, and a first value that starts with a visible character settles it.
+        starts = f"{_SQL.quote(next(iter(text)))} BETWEEN '!' AND '~'"
+        filled = when(starts, "true", f"COALESCE({', '.join(text.values())}) IS NOT NULL")
+        return select(listed, table.sql, f"WHERE {filled}")
+
+    def check_quotes(self, engine: Engine) -> None:
+        """Tab-separated files are often written without quoting, so two stray quotes can swallow rows."""
+        swallowed = "contains(COLUMNS(*)::VARCHAR, chr(9)) AND contains(COLUMNS(*)::VARCHAR, chr(10))"
+        for path, scan in self.scans.items() if self.delimiter == "\t" else ():
+            if engine.fetch(
+                f"SELECT 1 FROM (SELECT {swallowed} FROM {scan}) WHERE greatest(*COLUMNS(*)) LIMIT 1"
+            ):
+                raise UndiluteError(f"{path} has a quote that runs over other rows. Remove or escape it.")
+
+    def locate(self, engine: Engine, column: str, value: str) -> str:
+        """Where a value first stands. Blank lines and line breaks in values are not counted."""
+        for path, scan in self.scans.items():
+            numbered = f"SELECT row_number() OVER () AS __row, TRIM(COLUMNS(*)::VARCHAR) FROM {scan}"
+            found = (
+                f"SELECT __row FROM ({numbered}) WHERE {_SQL.quote(column)} = {_SQL.literal(value)} LIMIT 1"
+            )
+            if column in engine.describe(numbered) and (rows := engine.fetch(found)):
+                return f"{path}, line {rows[0][0] + self.first_line - 1}"
+        return next(iter(self.scans))
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The columns of each of the files that are read together, in lower case."""
+
+    columns: dict[str, set[str]]
+
+    def lacking(self, column: str) -> list[str]:
+        return [path for path, names in self.columns.items() if column.casefold() not in names]
+
+    def check(self, needs: Needs) -> None:
+        """The rows of a file that lacks a column would pass for ones whose value is missing."""
+        for column in sorted(needs.roles):
+            lacking = self.lacking(column)
+            if 0 < len(lacking) < len(self.columns):  # a folder's name or a query may give it to all
+                raise UndiluteError(
+                    f"{lacking[0]} has no column {column!r}, which other files have. If it was renamed, make "
+                    f"the files alike. Otherwise say what it holds there, like "
+                    f'fill = {{ {toml_key(column)} = 0 }}, with "" for a missing value.'
+                )
+
+
+@dataclass(frozen=True)
+class Scan:
+    sql: str
+    layout: Layout
+    text: TextFile | None = None
+
+
+def scan(engine: Engine, paths: list[str], source: Source, expected: list[str]) -> Scan:
+    formats = {format_of(path) for path in paths}
+    if len(formats) > 1:
+        raise UndiluteError(f"{source.table} matches files of several formats: {listing(sorted(formats))}.")
+    if formats == {"parquet"}:
+        return _parquet(engine, paths, source)
+    if formats == {"json"}:
+        file = TextFile({path: _json(engine, path) for path in paths})
+    else:
+        sniffed = {path: _csv(engine, path, source, expected) for path in paths}
+        if len({found[2] for found in sniffed.values()}) > 1:
+            raise UndiluteError(f"{source.table} matches files with different separators. Save them alike.")
+        _, first_line, delimiter = sniffed[paths[0]]
+        file = TextFile({path: found[0] for path, found in sniffed.items()}, first_line, delimiter)
+    _check_copies(engine, file.scans)
+    if len(paths) == 1 and not source.fill:
+        return Scan(file.scans[paths[0]], Layout({}), file)
+    layout = _layout((path, engine.describe(f"FROM {one}")) for path, one in file.scans.items())
+    fills = {name: f"CAST({_fill(value)} AS VARCHAR)" for name, value in source.fill.items()}
+    parts = (_filled(one, path, layout, fills) for path, one in file.scans.items())
+    return Scan(f"({' UNION ALL BY NAME '.join(parts)})", _with_fills(layout, source), file)
+
+
+def _parquet(engine: Engine, paths: list[str], source: Source) -> Scan:
+    def together(some: list[str]) -> str:
+        listed = f"read_parquet([{', '.join(map(_path, some))}], union_by_name = true"
+        own = engine.describe(f"FROM {listed}, hive_partitioning = false)") if "=" in paths[0] else {}
+        return f"{listed}{_unshadowed(paths[0], own)})"
+
+    if len(paths) == 1 and not source.fill:
+        return Scan(together(paths), Layout({}))
+    _check_copies(engine, {path: f"read_parquet({_path(path)})" for path in paths})
+    schemas = f"parquet_schema([{', '.join(map(_path, paths))}])"
+    layout = _layout(engine.fetch(f"SELECT file_name, list(name) FROM {schemas} GROUP BY 1 ORDER BY 1"))
+    alike: dict[tuple[bool, ...], list[str]] = {}
+    for path, names in layout.columns.items():
+        alike.setdefault(tuple(name.casefold() in names for name in source.fill), []).append(path)
+    if not source.fill:
+        return Scan(together(paths), layout)
+    fills = {name: _fill(value) for name, value in source.fill.items()}
+    parts = (_filled(together(some), some[0], layout, fills) for some in alike.values())
+    return Scan(f"({' UNION ALL BY NAME '.join(parts)})", _with_fills(layout, source))
+
+
+def _layout(columns: Iterable[tuple[Any, ...]]) -> Layout:
+    return Layout({path: {name.casefold() for name in names} for path, names in columns})
+
+
+def _with_fills(layout: Layout, source: Source) -> Layout:
+    return _layout((path, [*names, *source.fill]) for path, names in layout.columns.items())
+
+
+def _fill(value: object) -> str:
+    if isinstance(value, date):
+        return f"{'TIMESTAMP' if isinstance(value, datetime) else 'DATE'} {_SQL.literal(str(value))}"
+    return "NULL" if value == "" else _SQL.constant(value)
+
+
+def _filled(scan: str, path: str, layout: Layout, fills: dict[str, str]) -> str:
+    lacked = (
+        f", {sql} AS {_SQL.quote(name)}"
+        for name, sql in fills.items()
+        if name.casefold() not in layout.columns[path]
+    )
+    return f"SELECT *{''.join(lacked)} FROM {scan}"
+
+
+def _check_copies(engine: Engine, scans: dict[str, str]) -> None:
+    """Parts of only a few rows, or none, may be alike by chance."""
+    for one, other in locations.copies(list(scans)):
+        by_chance = _FEW_ROWS if Path(one).suffix == Path(other).suffix else 0
+        if engine.fetch(f"SELECT 1 FROM {scans[one]} LIMIT 1 OFFSET {by_chance}"):
+            raise UndiluteError(
+                f"{other} holds the same rows as {one}, so they would count twice. Remove one."
+            )
+
+
+def _path(path: str) -> str:
+    return _SQL.literal(glob.escape(path))
+
+
+def _unshadowed(path: str, columns: Iterable[str]) -> str:
+    """A folder like day=2026-02-01 gives a column, but must not replace the file's own."""
+    folders = {part.partition("=")[0].casefold() for part in Path(path).parent.parts if "=" in part}
+    return ", hive_partitioning = false" if folders & {name.casefold() for name in columns} else ""
+
+
+def _struct(types: dict[str, str]) -> str:
+    return (
+        "{" + ", ".join(f"{_SQL.literal(name)}: {_SQL.literal(kind)}" for name, kind in types.items()) + "}"
+    )
+
+
+def _json(engine: Engine, path: str) -> str:
+    """Scalars are read as text, so that ids and dates follow the same rules as in a CSV.
+
+    A nested one gets a column of its own for that, named like properties.plan.
+    """
+    guessing = "sample_size = -1, field_appearance_threshold = 0, map_inference_threshold = -1"
+    guessing += ", dateformat = 'iso', timestampformat = 'iso', hive_partitioning = false"
+    described = engine.fetch(f"DESCRIBE SELECT * FROM read_json({_path(path)}, {guessing})")
+    guessed = {name: duckdb.dtype(kind) for name, kind, *_ in described}
+    types = {name: _plain_json(kind) if kind.id in _NESTED else "VARCHAR" for name, kind in guessed.items()}
+    scan = f"read_json({_path(path)}, columns = {_struct(types)}{_unshadowed(path, types)})"
+    fields = [
+        f", CAST({'.'.join(map(_SQL.quote, names))} AS VARCHAR) AS {_SQL.quote('.'.join(names))}"
+        for name, kind in guessed.items()
+        for names in _scalars([name], kind)
+        if ".".join(names) not in guessed
+    ]
+    return f"(SELECT *{''.join(fields)} FROM {scan})" if fields else scan
+
+
+def _plain_json(kind: Any) -> str:
+    """The type, with text for values of mixed type. As JSON, their strings would keep their quotes."""
+    if kind.id == "struct":
+        return f"STRUCT({', '.join(f'{_SQL.quote(name)} {_plain_json(one)}' for name, one in kind.children)})"
+    if kind.id == "list":
+        return f"{_plain_json(kind.child)}[]"
+    return "VARCHAR" if str(kind) == "JSON" else str(kind)
+
+
+def _scalars(names: list[str], kind: Any) -> Iterator[list[str]]:
+    if kind.id == "struct":
+        for name, child in kind.children:
+            yield from _scalars([*names, name], child)
+    elif kind.id not in _NESTED:
+        yield names
+
+
+def _csv(engine: Engine, path: str, source: Source, expected: list[str]) -> tuple[str, int, str]:
+    """A strict scan of the file as text, the line of its first row, and its delimiter."""
+    if not Path(path).stat().st_size:
+        raise UndiluteError(f"{path} is empty.")
+    # A sniffed comment character would drop rows that start with it.
+    options = (
+        f"{_path(path)}, header = true, comment = '', encoding = {_SQL.literal(source.encoding or 'utf-8')}"
+    )
+    wanted = {name.strip().casefold() for name in expected}
+    best, best_score = None, (-1, False)
+    for delimiter, quote, escape, skip, columns in _dialects(engine, options):
+        names = [column["name"] for column in columns]
+        score = len(wanted & {name.casefold() for name in names}), len(names) > 1
+        if score > best_score:
+            best, best_score = (delimiter, quote, escape, skip, names), score
+        if (score[0] and score[1]) or (not wanted and score[1]):
+            break
+    assert best is not None
+    delimiter, quote, escape, skip, names = best
+    if any("\0" in name for name in names):
+        raise UndiluteError(f'{path} is not UTF-8. Save it as UTF-8, or set `encoding` to "utf-16".')
+    if twice := [name for name in expected if name in names and f"{name}_1" in names[names.index(name) :]]:
+        _check_header(engine, options, best, twice)
+    # Quotes may first appear past the sniffer's sample.
+    quote, escape = (mark if mark in ('"', "\\") else '"' for mark in (quote, escape))
+    dialect = (
+        f"delim = {_SQL.literal(delimiter)}, quote = {_SQL.literal(quote)}, escape = {_SQL.literal(escape)}"
+    )
+    typed = _struct(dict.fromkeys(names, "VARCHAR"))
+    options += f", nullstr = ['', '\\N', 'NULL']{_unshadowed(path, names)}"  # as databases export them
+    return (
+        f"read_csv({options}, {dialect}, skip = {skip}, auto_detect = false, columns = {typed})",
+        skip + 2,
+        delimiter,
+    )
+
+
+def _check_header(
+    engine: Engine, options: str, dialect: tuple[str, str, str, int, list[str]], names: list[str]
+) -> None:
+    """DuckDB renames a repeated column to name_1, and we would read the first without a word."""
+    bare = options.replace("header = true", "header = false")
+    [header] = engine.fetch(
+        f"FROM read_csv({bare}, delim = {_SQL.literal(dialect[0])}, skip = {dialect[3]}) LIMIT 1"
+    )
+    if repeated := [name for name in names if header.count(name) > 1]:
+        raise UndiluteError(f"The header holds the column {repeated[0]!r} twice. Rename one.")
+
+
+def _dialects(engine: Engine, options: str) -> Iterator[tuple[str, str, str, int, list[dict[str, str]]]]:
+    """What the sniffer reports: as it is, then looking past ragged rows and each line of a title."""
+    query = "SELECT Delimiter, Quote, Escape, SkipRows, Columns FROM sniff_csv({}, all_varchar = true{})"
+    failure, reported = None, False
+    for extra in ["", *(f", ignore_errors = true, skip = {skip}" for skip in range(_TITLE_LINES))]:
+        try:
+            [found] = engine.fetch(query.format(options, extra))
+        except UndiluteError as error:
+            if "encoding" in str(error):
+                raise
+            failure = failure or error
+        else:
+            reported = True
+            yield found
+    if failure and not reported:
+        raise failure
+
+
+def csv_message(said: str) -> str:
+    """DuckDB's report of a bad row, without its advice to skip such rows."""
+    line = re.search(r"CSV Error on Line: (\d+)", said)
+    file = re.search(r"^\s*file = (.*)$", said, re.MULTILINE)
+    place = f"{file[1] + ', ' if file else ''}line {line[1] if line else '?'}"
+    if "unicode" in said:
+        return f'{place} is not UTF-8. Save the file as UTF-8, or set `encoding` to "latin-1" or "utf-16".'
+    details = said.split("Possible ")[0].strip().splitlines()[1:]
+    return f"{place} does not parse. {' '.join(detail[:200] for detail in details[:1] + details[1:][-1:])}"

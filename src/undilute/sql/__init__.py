@@ -1,1 +1,0 @@
-"""Spec to SQL. These modules write text and run nothing."""

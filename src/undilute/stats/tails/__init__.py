@@ -1,0 +1,1 @@
+"""Tests and intervals where a few large values would mislead Welch's."""

@@ -1,0 +1,151 @@
+"""Run a `UnitPlan`, for the unit table and the counts of what it left out."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import combinations_with_replacement
+
+import numpy as np
+
+from undilute import progress
+from undilute.columns import ONE, TRIGGERED, UNTRIGGERED, ZERO, Column, named
+from undilute.engines.base import Engine
+from undilute.errors import UndiluteError
+from undilute.metrics.outcome import Outcome
+from undilute.metrics.windows import Part
+from undilute.sources import repeats
+from undilute.spec.models import Experiment
+from undilute.stats.moments import Array
+from undilute.units.census import Enrolled, RowCounts
+from undilute.units.layout import COUNT, Aggregate, Layout
+from undilute.units.plan import LeftOut, Status, UnitPlan, tallies_of
+from undilute.units.sql import assigned, census
+from undilute.units.sql.table import SqlTable
+from undilute.units.sql.units import Stages
+from undilute.units.table import MISSING, Schema, Sessions, UnitTable
+
+
+@dataclass(frozen=True)
+class Units:
+    experiment: Experiment
+    plan: UnitPlan
+    table: UnitTable
+    enrolled: Enrolled
+    _engine: Engine
+    _stages: Stages
+
+    @property
+    def labels(self) -> list[str]:
+        return self.plan.variants.labels
+
+    @cached_property
+    def rows(self) -> list[dict[LeftOut, RowCounts]]:
+        """For each of the plan's added sources. One of which nothing counts is an error."""
+        found = []
+        for placed, totals in zip(self._stages.placed, self._stages.totals, strict=True):
+            found.append(counts := census.row_counts(self._engine, placed.source, totals))
+            rows = {reason: one.rows for reason, one in counts.items()}
+            # At an early look, a rare source such as refunds may have nothing yet.
+            too_early = self.plan.span.as_of is not None and len(self.plan.added) > 1
+            matched = rows[LeftOut.UNMATCHED] < sum(rows.values())
+            if not (counts[LeftOut.NO].live or rows[LeftOut.DOUBTFUL] or (too_early and matched)):
+                raise UndiluteError(
+                    census.nothing_counts(self._engine, self._stages, placed, rows, self.enrolled.first)
+                )
+        return found
+
+    def entries(self, length: int, start: int | None = None, end: int | None = None) -> Array:
+        return census.entries(self._engine, self._stages, length, start, end)
+
+    def identical_rows(self) -> int:
+        return repeats.identical_rows(self._engine, self.plan.assignments.table)
+
+    def where_matches(self, metric: str) -> bool:
+        logs = [
+            (log, one.where) for log in self.plan.sources.logs for one in log.measures if one.name == metric
+        ]
+        return all(self._engine.any_row(log.table, where) for log, where in logs if where)
+
+
+def build(engine: Engine, plan: UnitPlan, experiment: Experiment, *, with_ids: bool = False) -> Units:
+    stages = Stages(plan, engine.dialect)
+    enrolled = census.enrolled(engine, stages)
+    if not enrolled.by_status[Status.ANALYSED].any():
+        raise UndiluteError(_nobody_left(enrolled.by_status))
+    progress.step("Adding up each unit's events")
+    units, sizes = stages.units(with_ids=with_ids), enrolled.by_status[Status.ANALYSED]
+    table = SqlTable(engine, units, stages, _schema(plan, set()), sizes)
+    table = replace(table, schema=_schema(plan, _with_gaps(table, plan, experiment)))
+    return Units(experiment, plan, table, enrolled, engine, stages)
+
+
+def _with_gaps(table: UnitTable, plan: UnitPlan, experiment: Experiment) -> set[str]:
+    """The numbers from the assignments that are ever missing or not finite. Only those need guarding.
+
+    The same pass takes the sums that a plain analysis asks for next, so a table without gaps is read once.
+    """
+    values, numbers, layout = assigned.flat_values(plan), plan.sources.attributes.numbers, Layout()
+    names = [*values.values(), *(attribute.name for attribute in numbers.values())]
+    slots = [(layout.total(named(name)), layout.slot(Aggregate("count", (named(name),)))) for name in names]
+    for measure in plan.flat if not (plan.firing or plan.added) else ():
+        own = [named(values[sql]) for sql in measure.values if sql in values]
+        known = [
+            named(numbers[one].name) for one in experiment.metrics[measure.name].covariates if one in numbers
+        ]
+        for one, other in combinations_with_replacement(own + known, 2):
+            layout.product(one, other)
+        for one in own:
+            layout.largest_square(one)
+    if not names:
+        return set()
+    sums = table.moments(layout, (table.schema.arm, table.schema.phase), "sums for everyone").values.sum(0)
+    whole = (np.isfinite(sums[total]) and sums[count] == sums[COUNT] for total, count in slots)
+    return {name for name, is_whole in zip(names, whole, strict=True) if not is_whole}
+
+
+def _schema(plan: UnitPlan, with_gaps: set[str]) -> Schema:
+    outcomes: dict[str, Outcome] = {}
+    gaps: dict[str, Column] = {}
+    sessions = None
+    for source in plan.added:
+        outcomes |= {one.name: source.outcome(one) for one in source.log.measures}
+        gaps |= {one.name: source.column(f"{one.prefix}_gaps") for one in source.log.measures}
+        if source.log.fired:
+            sessions = Sessions(source.by_part("", "sessions"), source.column("_sessions_fired"))
+    if plan.fires_in_one_row:
+        sessions = Sessions({Part.TOUCHED: TRIGGERED, Part.BEFORE: UNTRIGGERED}, TRIGGERED)
+    values = {
+        sql: Column("without NaN", named(name), may_miss=True) if name in with_gaps else named(name)
+        for sql, name in assigned.flat_values(plan).items()
+    }
+    for one in plan.flat:
+        among = named(f"{one.prefix}_where").equals(1) if one.where else ONE
+        tallies, lacking = tallies_of(one, [values.get(sql, ONE) for sql in one.values], among)
+        outcomes[one.name] = Outcome.of_one_row(one.kind, tallies, triggers=plan.firing is not None)
+        gaps[one.name] = lacking.of_one_row() if lacking else ZERO
+    attributes = plan.sources.attributes
+    numbers = {
+        key: named(one.name).only(named(one.name).finite() if one.name in with_gaps else ONE)
+        for key, one in attributes.numbers.items()
+    }
+    labels, segments = (
+        {key: named(one.name, may_miss=True).filled(MISSING) for key, one in some.items()}
+        for some in (attributes.labels, attributes.segments)
+    )
+    phase = named("__phase") if len(plan.phases) > 1 else ZERO
+    identity = named("__unit" if plan.assignments.unit else "__key")
+    return Schema(named("__arm"), phase, identity, outcomes, gaps, sessions, numbers, labels, segments)
+
+
+def _nobody_left(by_status: Array) -> str:
+    if by_status[Status.STILL_FOLLOWED].any():
+        return (
+            "window.follow: no unit's follow-up has run out by the window's end, `as_of`, or the last day "
+            "that the logs are complete for. Look later or, if the logs hold every row up to a later day, "
+            "give that as their `through`."
+        )
+    if by_status[Status.UNPLANNED].any():
+        return "assignments.phases: no unit entered in a phase that plans its variant. Check each `start`."
+    return (
+        "assignments: every unit is in several variants at once. Check `unit`, or give `time` so the "
+        "earliest counts."
+    )

@@ -1,0 +1,54 @@
+"""Which sums a table is asked for. A sum that is known, or the same as another, is not computed."""
+
+from typing import Literal, NamedTuple
+
+from undilute.columns import ONE, ZERO, Column
+
+NOTHING, COUNT = 0, 1  # the first two slots of every row of sums
+
+
+class Aggregate(NamedTuple):
+    """Of the product of one or two columns. A count is of the units where that is present."""
+
+    function: Literal["sum", "max", "count"]
+    factors: tuple[Column, ...]
+
+
+class Layout:
+    def __init__(self) -> None:
+        self.slots = {Aggregate("sum", (ZERO,)): NOTHING, Aggregate("count", ()): COUNT}
+        self._products: dict[tuple[str, str], int] = {}
+
+    def slot(self, aggregate: Aggregate) -> int:
+        return self.slots.setdefault(aggregate, len(self.slots))
+
+    def total(self, column: Column) -> int:
+        return COUNT if column == ONE else self.slot(Aggregate("sum", (column,)))
+
+    def product(self, one: Column, other: Column) -> int:
+        if one.key > other.key:
+            one, other = other, one
+        if (one.key, other.key) not in self._products:
+            self._products[one.key, other.key] = self._product(one, other)
+        return self._products[one.key, other.key]
+
+    def _product(self, one: Column, other: Column) -> int:
+        if ZERO in (one, other) or _exclusive(one.support, other.support):
+            return NOTHING
+        for factor, rest in ((one, other), (other, one)):
+            if factor in (ONE, rest.support) or (factor == rest and factor.yes_no):
+                return self.total(rest)
+        return self.slot(Aggregate("sum", (one, other)))
+
+    def largest_square(self, column: Column) -> int:
+        """The square is being computed for its sum anyway. A constant has no tail."""
+        return NOTHING if column.is_constant else self.slot(Aggregate("max", (column, column)))
+
+
+def _exclusive(one: Column | None, other: Column | None) -> bool:
+    """Whether these say that the same column equals two different constants."""
+    if one is None or other is None or one == other:
+        return False
+    return bool(
+        one.inputs[0] == other.inputs[0] and one.inputs[1].is_constant and other.inputs[1].is_constant
+    )

@@ -1,0 +1,208 @@
+"""What to add up for each unit, as data. The rules of time stand here, and an executor only applies them."""
+
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from functools import cached_property
+from typing import Literal
+
+from undilute.columns import ONE, ZERO, Column, named
+from undilute.metrics.kind import Tallies, Tally, Totals
+from undilute.metrics.outcome import Outcome
+from undilute.metrics.windows import HISTORY, LIVE, Part, Parts, Span, earliest
+from undilute.sources.logs import Log, Measure, given, given_condition
+from undilute.sources.opening import Sources
+from undilute.sources.variants import Variants
+from undilute.spec.values import SECOND
+from undilute.units.ending import Ending
+
+Scope = Literal["user", "session"]
+# A pile this narrow is counted. A wider one may be a session that led up to the assignment, so the user says.
+_COUNTED_PILE = 128 * SECOND
+FIRED = named("__fired").equals(1)
+
+
+class Status(IntEnum):
+    """Of an assigned unit."""
+
+    ANALYSED = 0
+    TIED = 1  # in several variants, and no earliest
+    STILL_FOLLOWED = 2
+    UNPLANNED = 3  # entered before the first phase, or in an arm that its phase plans at 0
+
+
+class LeftOut(IntEnum):
+    """Why a row does not count."""
+
+    NO = 0
+    UNMATCHED = 1
+    REPEATED = 2
+    UNTIMED = 3
+    OUTSIDE = 4
+    EARLY = 5  # after assignment but before the window. It can still trigger.
+    DOUBTFUL = 6  # before assignment as written, and after it if its time was rounded. It can trigger too.
+
+
+@dataclass(frozen=True)
+class Counted:
+    """A column of the unit table: a tally over the rows, or the sessions, in some parts."""
+
+    tally: Tally
+    parts: Parts
+    of_sessions: bool = False
+    is_audit: bool = False  # no metric is made of it
+
+
+@dataclass(frozen=True)
+class SourcePlan:
+    log: Log
+    parts: Parts
+    cuts: dict[Part, int]  # where each begins, from the unit's assignment, latest first
+    until: int | None  # and where the unit's time ends
+    shares_sessions: bool  # its session ids are matched with those of the trigger's source
+
+    @cached_property
+    def _wanted(self) -> dict[str, Counted]:
+        live, rows = tuple(part for part in self.parts if part in LIVE), Tally("count", ONE)
+        wanted: dict[str, Counted] = {}
+        for measure in self.log.measures:
+            tallies, gaps = self._tallies(measure)
+            for name, tally in zip(Tallies._fields, tallies, strict=True):
+                if tally:
+                    wanted |= {
+                        _name(measure.prefix, name, part): Counted(tally, (part,), measure.per_session)
+                        for part in self.parts
+                    }
+            if gaps:
+                wanted[f"{measure.prefix}_gaps"] = Counted(gaps, live, measure.per_session, is_audit=True)
+        wanted |= {_name(self.log.stage, "rows", part): Counted(rows, (part,)) for part in self.parts}
+        if self.log.fired:
+            wanted |= {
+                _name("", "sessions", part): Counted(rows, (part,), self.log.by_session) for part in live
+            }
+            wanted["_sessions_fired"] = Counted(rows.only(FIRED), live, self.log.by_session)
+        return wanted
+
+    @cached_property
+    def columns(self) -> dict[Counted, str]:
+        """Equal tallies are computed once, under the first one's name."""
+        return dict(reversed({counted: name for name, counted in reversed(self._wanted.items())}.items()))
+
+    def column(self, name: str) -> Column:
+        counted = self._wanted.get(name)
+        return named(self.columns[counted], may_miss=not counted.tally.adds) if counted else ZERO
+
+    def by_part(self, prefix: str, name: str) -> dict[Part, Column]:
+        return {part: self.column(_name(prefix, name, part)) for part in self.parts}
+
+    def _tallies(self, measure: Measure) -> tuple[Tallies, Tally | None]:
+        if not measure.per_session:
+            return tallies_of(measure, list(map(given, measure.values)), given_condition(measure.where))
+        values = [
+            ONE if sql == "1" else named(f"__{measure.prefix}_{place}", may_miss=True)
+            for place, sql in enumerate(measure.values)
+        ]
+        has_rows = named(f"__{measure.prefix}_rows") > 0 if measure.where else ONE
+        return tallies_of(measure, values, named("__session", may_miss=True).present() & has_rows)
+
+    def outcome(self, measure: Measure) -> Outcome:
+        names = (measure.prefix, "amount"), (measure.prefix, "size"), (self.log.stage, "rows")
+        columns = [self.by_part(*name) for name in names]
+        parts = {part: Totals(*(column[part] for column in columns)) for part in self.parts}
+        return Outcome(measure.kind, self._tallies(measure)[0], parts)
+
+
+def _name(prefix: str, name: str, part: Part) -> str:
+    return f"{prefix}_{name}_{part.name.lower()}"
+
+
+def tallies_of(measure: Measure, values: list[Column], among: Column) -> tuple[Tallies, Tally | None]:
+    """The metric's own tallies, and the count of its rows that lack a value."""
+    amount, size = measure.kind.tallies(*values)
+    complete = ONE
+    for value in values:
+        complete &= value.present()
+    gaps = Tally("count", ONE.only(among & ~complete)) if measure.kind.missing and complete != ONE else None
+    return Tallies(amount.only(among), size and size.only(among)), gaps
+
+
+@dataclass(frozen=True)
+class UnitPlan:
+    sources: Sources
+    variants: Variants
+    span: Span
+    phases: tuple[int, ...]  # when each starts; none if they are not declared
+    ending: Ending
+    one_row_each: bool  # the assignments need no grouping
+    session_scope: bool
+    lead: int  # treatment may begin this long before the assignment is logged
+    found_pile: int  # how far before that triggers pile up
+
+    @property
+    def pile(self) -> int:
+        """A trigger up to this long before `lead` is the unit's moment of assignment."""
+        return self.found_pile if self.found_pile <= _COUNTED_PILE else 0
+
+    @property
+    def assignments(self) -> Log:
+        return self.sources.assignments
+
+    @property
+    def timed(self) -> bool:
+        """Whether units have a moment of assignment."""
+        return self.assignments.clock is not None or self.span.start is not None
+
+    @property
+    def matured(self) -> int | None:
+        """A unit whose `follow` runs past this is left out."""
+        return earliest(self.span.stop, self.ending.complete)
+
+    @cached_property
+    def firing(self) -> Log | None:
+        return next((log for log in self.sources.logs if log.fired), None)
+
+    @property
+    def fires_in_one_row(self) -> bool:
+        return self.firing is self.assignments and self.one_row_each
+
+    @property
+    def scope(self) -> Scope:
+        return "session" if self.firing and self.session_scope and not self.fires_in_one_row else "user"
+
+    @property
+    def flat(self) -> list[Measure]:
+        """Metrics that are read straight from each unit's one row."""
+        return self.assignments.measures if self.one_row_each else []
+
+    @cached_property
+    def added(self) -> list[SourcePlan]:
+        """The sources whose rows are added up. Assignments with several rows per unit are one."""
+        own = self.assignments
+        grouped = [own] if not self.one_row_each and (own.measures or own.fired) else []
+        return [self._source(log) for whole in grouped + self.sources.events for log in self._pieces(whole)]
+
+    def _pieces(self, log: Log) -> list[Log]:
+        """Another source's trigger splits rows at its time but keeps sessions whole, so read them apart."""
+        by_row = [measure for measure in log.measures if not measure.per_session]
+        if not self.firing or log.fired or len(by_row) in (0, len(log.measures)):
+            return [log]
+        by_session = [measure for measure in log.measures if measure.per_session]
+        return [replace(log, measures=by_row), replace(log, measures=by_session, stage=f"{log.stage}__whole")]
+
+    def _source(self, log: Log) -> SourcePlan:
+        span, firing, cuts, until = self.span, self.firing, {}, None
+        if log.clock and self.timed:
+            cuts[Part.TOUCHED] = 0
+            if span.history and not log.is_assignments:
+                cuts |= {Part.RECENT: -(span.history // 4), Part.OLDER: -span.history}
+            if span.follow:
+                until = span.follow + (span.clock_change if log.clock.daily else 0)
+        shares = bool(
+            firing and firing is not log and not self.fires_in_one_row and log.session and firing.session
+        )
+        present = {
+            Part.TOUCHED: True,
+            Part.LATER: self.scope == "session" and (firing is log or shares),
+            Part.BEFORE: firing is not None,
+            **dict.fromkeys(HISTORY, Part.OLDER in cuts),
+        }
+        return SourcePlan(log, tuple(part for part in Part if present[part]), cuts, until, shares)

@@ -1,0 +1,1 @@
+"""A `UnitPlan` as stages of SQL, and the `UnitTable` that they give."""

@@ -1,0 +1,162 @@
+"""A unit table that lives in an engine. Each answer is one query."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import date
+
+import numpy as np
+
+from undilute import limits
+from undilute.columns import ONE, ZERO, Column
+from undilute.engines.base import Engine
+from undilute.engines.dialect import Dialect
+from undilute.engines.sql import Stage, group_by, nested, same, select
+from undilute.stats.moments import Array
+from undilute.units.layout import COUNT, Aggregate, Layout
+from undilute.units.sql import render
+from undilute.units.sql.days import DayStages
+from undilute.units.sql.units import Stages
+from undilute.units.table import Grouped, Rows, Schema, UnitTable
+
+_WIDEST_QUERY = 1_000  # PostgreSQL allows 1,664 columns
+
+
+@dataclass
+class _Answers:
+    """What the engine has said already."""
+
+    keys: dict[tuple[Column, ...], Array] = field(default_factory=dict)
+    sums: dict[tuple[Column, ...], dict[Aggregate, Array]] = field(default_factory=dict)
+    rows: dict[str, Array] = field(default_factory=dict)
+    days: dict[tuple[date, int], DayStages] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class SqlRows(Rows):
+    engine: Engine
+    stage: Stage
+    answers: _Answers = field(default_factory=_Answers, kw_only=True)
+
+    def _sql(self, column: Column) -> str:
+        return render.value(column, self.engine.dialect)
+
+    def moments(self, layout: Layout, by: Sequence[Column], about: str | None = None) -> Grouped:
+        by, wanted = tuple(by), list(layout.slots)[COUNT:]
+        known = self.answers.sums.setdefault(by, {})
+        for aggregates, sql in sum_queries(
+            self.stage, [one for one in wanted if one not in known], by, self.engine.dialect
+        ):
+            rows = np.array(self.engine.fetch(sql, self.stage, name=about), float).reshape(
+                -1, len(by) + len(aggregates)
+            )
+            self.answers.keys[by] = rows[:, : len(by)].astype(int)
+            known |= zip(aggregates, rows[:, len(by) :].T, strict=True)
+        keys = self.answers.keys[by]
+        return Grouped(keys, np.column_stack([np.zeros(len(keys)), *(known[one] for one in wanted)]))
+
+    def quantiles(self, column: Column, levels: list[float]) -> list[float]:
+        dialect = self.engine.dialect
+        sql = f"SELECT {dialect.quantiles(dialect.as_double(self._sql(column)), levels)} FROM {self.stage}"
+        [(found,)] = self.engine.fetch(sql, self.stage) if levels else [([],)]
+        return [float(value) for value in found or [0.0] * len(levels)]
+
+    def counts(self, labels: Sequence[Column], name: str) -> dict[tuple[str, ...], int]:
+        keys = ", ".join(map(self._sql, labels))
+        sql = f"SELECT {keys}, COUNT(*) FROM {self.stage} GROUP BY {keys} LIMIT {limits.LEVELS + 1}"
+        rows = self.engine.fetch(sql, self.stage)
+        limits.at_most(
+            limits.LEVELS, len(rows), f"different values of {name!r}", "Is it an id? Group its values first."
+        )
+        return {tuple(row[:-1]): row[-1] for row in sorted(rows, key=lambda row: (-row[-1], row[:-1]))}
+
+    def largest(
+        self, columns: Sequence[Column], size: Column, most: int, within: Sequence[Column] = ()
+    ) -> Array:
+        inner, names = _unit_columns(self.stage, [*columns, size, *within], self.engine.dialect)
+        order, listed = (
+            f"ORDER BY {names[size]} DESC, {names[columns[0]]}",
+            ", ".join(names[one] for one in columns),
+        )
+        if not within:
+            return self._rows(f"SELECT {listed} FROM {inner} {order} LIMIT {most}", len(columns))
+        place = f"row_number() OVER (PARTITION BY {', '.join(names[one] for one in within)} {order})"
+        ranked = nested(select({"*": "*", "place": place}, inner), "ranked")
+        return self._rows(f"SELECT {listed} FROM {ranked} WHERE place <= {most}", len(columns))
+
+    def read(self, columns: Sequence[Column], among: Column = ONE, most: int | None = None) -> Array:
+        dialect = self.engine.dialect
+        listed = {f"c{place}": dialect.as_double(self._sql(column)) for place, column in enumerate(columns)}
+        limit = "" if most is None else f"LIMIT {most}"
+        return self._rows(
+            select(listed, self.stage, f"WHERE {render.condition(among, dialect)}", limit), len(columns)
+        )
+
+    def _rows(self, sql: str, width: int) -> Array:
+        if sql not in self.answers.rows:
+            self.answers.rows[sql] = np.array(self.engine.fetch(sql, self.stage), float).reshape(-1, width)
+        return self.answers.rows[sql]
+
+
+@dataclass(frozen=True)
+class SqlTable(SqlRows, UnitTable):
+    stages: Stages
+    schema: Schema
+    sizes: Array
+
+    def _over(self, stage: Stage) -> "SqlTable":
+        return replace(self, stage=stage, answers=_Answers())
+
+    def pooled(self, *, only_control: bool) -> "SqlTable":
+        table, sizes = self, self.sizes[:, :1] if only_control else self.sizes
+        if only_control:
+            sql = f"SELECT * FROM {self.stage} WHERE __arm = 0"
+            table = self._over(Stage("_control", "Control's units.", sql, (self.stage,)))
+        return replace(table, schema=replace(self.schema, arm=ZERO), sizes=sizes.sum(1, keepdims=True))
+
+    def numbered(self, labels: Sequence[Column], values: Sequence[tuple[str, ...]]) -> "SqlTable":
+        source, place, literal = str(self.stage), "0", self.engine.dialect.literal
+        if values:
+            rows = ", ".join(f"({i}, {', '.join(map(literal, own))})" for i, own in enumerate(values))
+            names = {f"__value{i}": self._sql(label) for i, label in enumerate(labels)}
+            matches = " AND ".join(f"{sql} = {name}" for name, sql in names.items())
+            source += f" LEFT JOIN (VALUES {rows}) AS listed (__place, {', '.join(names)}) ON {matches}"
+            place = f"COALESCE(__place, {len(values)})"
+        sql = select(same(f"{self.stage}.*") | {"__segment": place}, source)
+        return self._over(Stage("_segments", "Each unit's segment.", sql, (self.stage,)))
+
+    def _days(self, first_day: date, days: int) -> DayStages:
+        return self.answers.days.setdefault(
+            (first_day, days), DayStages(self.stages, self.stage, first_day, days)
+        )
+
+    def by_day(self, first_day: date, days: int) -> "SqlTable":
+        return self._over(self._days(first_day, days).states())
+
+    def by_half(self, first_day: date, days: int) -> tuple["SqlTable", list[dict[str, str]]]:
+        stage, names = self._days(first_day, days).halves()
+        return self._over(stage), names
+
+
+def _unit_columns(stage: Stage, columns: Sequence[Column], dialect: Dialect) -> tuple[str, dict[Column, str]]:
+    """A subquery of these columns, and the name of each."""
+    names = {column: f"c{place}" for place, column in enumerate(dict.fromkeys(columns))}
+    listed = {name: dialect.as_double(render.value(column, dialect)) for column, name in names.items()}
+    return nested(select(listed, stage), "unit_columns"), names
+
+
+def sum_queries(
+    stage: Stage, aggregates: list[Aggregate], by: Sequence[Column], dialect: Dialect
+) -> Iterator[tuple[list[Aggregate], str]]:
+    """Each gives the keys and then some of the aggregates, with the groups in the same order."""
+    keys = {f"k{place}": render.value(column, dialect) for place, column in enumerate(by)}
+    for start in range(0, len(aggregates), _WIDEST_QUERY):
+        some = aggregates[start : start + _WIDEST_QUERY]
+        factors = dict.fromkeys(factor for one in some for factor in one.factors)
+        names = {column: f"c{place}" for place, column in enumerate(factors)}
+        values = {name: dialect.as_double(render.value(column, dialect)) for column, name in names.items()}
+        sums = (
+            f"{one.function.upper()}({' * '.join(names[own] for own in one.factors) or '*'})" for one in some
+        )
+        inner = nested(select(keys | values or {"one": "1"}, stage), "unit_columns")
+        grouping = f"{group_by(list(keys))} ORDER BY {', '.join(keys)}" if keys else ""
+        yield some, f"SELECT {', '.join([*keys, *sums])}\nFROM {inner}\n{grouping}"
