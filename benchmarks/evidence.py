@@ -173,7 +173,7 @@ def few_triggered(runs):
         spec["metrics"] = {"y": {"sum": "y", "covariates": ["x"]}}
         [control], [treated] = (
             populations(spec, {"t": table}, ["adjusted"], change).values()
-            for change in (None, "{} * 1.5".format)
+            for change in (None, lambda y: y * 1.5)
         )
         found = repeat(control, treated, [0.5, 0.5], runs // 2, 2_000)
         row(triggered, f"{np.nanmean(found['effect'] / found['truth']):.3f}", covered(found["miss"]))

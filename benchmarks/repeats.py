@@ -47,7 +47,7 @@ def populations(spec, tables, rows, change=None, scope=None):
         plan = plan_analysis(engine, experiment, compared=False)
         table = plan.units.table.pooled(only_control=False)
         sessions = table.schema.sessions
-        use = sessions and TriggerUse(sessions, scope or experiment.trigger.scope or "user")
+        use = sessions and TriggerUse(sessions, scope or experiment.trigger.scope)
         return {
             (metric.name, name): _population(table, replace(metric, trigger=use), methods[name], change)
             for metric in plan.metrics
@@ -62,7 +62,7 @@ def _population(table, metric, method, change):
     changed = recipe_of(method, replace(metric, outcome=outcome))
 
     def fetch(columns):
-        rows = table.read([table.schema.identity.scrambled(0), *columns])
+        rows = table.read([table.schema.identity, *columns])
         return rows[np.argsort(rows[:, 0], kind="stable"), 1:]
 
     own, untriggered = (one and fetch(one.columns) for one in (changed, changed.weighed_by))

@@ -5,9 +5,9 @@ strata predict. It has mean 0 if the randomisation is sound and treatment moved 
 """
 
 from undilute.checks.questions import Question, Review, failure
-from undilute.columns import ONE, choice, linear
+from undilute.columns import ONE, TRIGGERED, choice, linear
 from undilute.errors import listing
-from undilute.estimation.summary import Summary, summary_of
+from undilute.estimation.summary import Summary, summarise, summary_of
 from undilute.methods.metric import MetricPlan
 from undilute.methods.recipe import Recipe
 from undilute.records import CHECK_ALPHA, Check, Finding
@@ -41,7 +41,34 @@ def review(units: Units, untriggered: list[tuple[MetricPlan, Summary]]) -> Revie
             found.add(
                 Review(checks, failure(checks, advice, "invalid" if decides or not named else "warning"))
             )
+        else:
+            found.add(_among_triggered(units, metric))
     return found
+
+
+def _among_triggered(units: Units, metric: MetricPlan) -> Review:
+    """Among all units, a covariate that treatment moved in the few that triggered would pass for balanced."""
+    own = [(name, column) for name, columns in metric.covariates.items() for column in columns]
+    if not (own and metric.trigger and metric.trigger.scope):
+        return Review()
+    among = len(own) * len(units.experiment.metrics) * (len(units.labels) - 1)
+    questions = [
+        Question(
+            "history_imbalance",
+            metric.name,
+            f"triggered units' {name!r}",
+            Recipe((column.given(TRIGGERED), TRIGGERED), counted=TRIGGERED, watches_tail=False),
+            among,
+        )
+        for name, column in own
+    ]
+    summaries = summarise(units.table, [one.recipe for one in questions])
+    answers = (check for one in questions for check in one.answer(units, summaries[one.recipe]))
+    failed = [check for check in answers if not check.passed]
+    advice = "If treatment can move that column, remove it from `covariates`."
+    return Review(
+        failed, failure(failed, advice, "invalid" if metric.name in units.experiment.deciding else "warning")
+    )
 
 
 def _columns(units: Units, metric: MetricPlan) -> list[str]:

@@ -93,7 +93,7 @@ def _review_trigger(
     question = Question(_IMBALANCE, None, "the share of units that trigger", Recipe((TRIGGERED, ONE)))
     checks = question.answer(units, summary_of(units.table, question.recipe))
     if not triggered[0] and (triggered[1:] == sizes[1:]).all():  # no noise, so no test, and no doubt either
-        checks = [replace(check, passed=False) for check in checks]
+        checks = [replace(check, passed=check.effect is None) for check in checks]
     cause = f"Treatment affects who triggers, or control logs it differently. {_NO_TRIGGER}"
     if not triggered[0]:
         cause = (

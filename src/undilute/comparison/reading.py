@@ -94,9 +94,11 @@ def score(engine: Engine, request: Request) -> Scored:
     )
     if log.lookup("time") and not timed:
         findings.append(events.untimed_events("The table of outcomes", "Name it with --time."))
-    end = ending.find(
-        [Logged("The table of outcomes", active, request.outcomes.through, decides=True)], request.span
-    )
+    sources = [Logged("The table of outcomes", active, request.outcomes.through, decides=True)]
+    if timed:  # the log shows how long the experiment ran
+        served = clocks.as_stored(engine, log, log.find("time"), request.span.zone)
+        sources.append(Logged("The log", activity.read(engine, log, served), None, decides=False))
+    end = ending.find(sources, request.span)
     return Scored(
         plan, rankers.labels, designs, engine.any_row(gained, "__value NOT IN (0, 1)"), findings, end
     )

@@ -9,6 +9,7 @@ import numpy as np
 
 from undilute.engines.base import Engine
 from undilute.engines.sql import nested, number, select, when
+from undilute.records import CHECK_ALPHA
 from undilute.sources.clocks import Clock
 from undilute.sources.tables import Table
 from undilute.spec import values
@@ -19,6 +20,7 @@ SLOT = 15 * MINUTE  # every zone's day begins on one
 _EPOCH = date(1970, 1, 1)
 # A busy midnight hour may hold twice its share of an hourly log. Over three times is another kind of row.
 _EXCESS = 3
+_CROWD = 5  # so many times, with so many rows at each, are on a grid
 
 
 @dataclass(frozen=True)
@@ -39,10 +41,29 @@ class Activity:
         edges, after = np.stack([self.starts, self.starts + SLOT - 1], 1), self.rows.cumsum()
         return np.asarray(np.interp(moments, edges.ravel(), np.stack([after - self.rows, after], 1).ravel()))
 
+    @property
+    def _shared_step(self) -> int:
+        """The gap between times, if all rows crowd on a few: every six hours, or another zone's midnights."""
+        if len(self.starts) < _CROWD or self.on_slot.sum() < max(self.rows.sum(), _CROWD * len(self.starts)):
+            return 1
+        gaps = np.diff(self.starts)
+        # Summer time takes an hour from one gap.
+        return min(int(gaps.min() + HOUR if HOUR < np.median(gaps) - HOUR == gaps.min() else gaps.min()), DAY)
+
+    def cut_short(self, day_end: int) -> int:
+        """Where the rows stop within the day that ends here, if the week before had rows at later hours."""
+        before = self.starts < day_end
+        if not before.any() or (stop := int(self.starts[before][-1]) + SLOT) <= day_end - DAY:
+            return day_end
+        later = (self.starts - stop) % DAY < day_end - stop
+        due = self.rows[before & later & (self.starts >= day_end - 8 * DAY)].sum() / 7
+        return stop if math.exp(-due) < CHECK_ALPHA else day_end
+
     def doubting(self, clock: Clock, finest: int) -> Clock:
         """The clock, knowing the steps above `finest` on which more times fall than chance explains."""
         if clock.daily or clock.declared:
             return clock
+        clock = replace(clock, tick=max(clock.tick, self._shared_step))
         # An hour or a day may be UTC's or the zone's.
         hours = self.starts % HOUR == 0, (self.starts + values.offset(self.zone)) % HOUR == 0
         days = (

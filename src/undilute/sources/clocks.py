@@ -27,7 +27,7 @@ class Clock:
     zone: str
     microseconds_per_step: float = 1  # for times given as a count since 1970
     daily: bool = False
-    tick: int = 1  # a step under a day that divides every time, in microseconds
+    tick: int = 1  # a step of up to a day that all the times are on, in microseconds
     declared: int | None = None  # the source's `resolution`. Times that fall on it were rounded.
     doubted: tuple[int, ...] = ()  # steps on which more times fall than chance explains, longest first
 

@@ -12,6 +12,8 @@ _PLACEHOLDERS += ["guest", "(not set)", "[object object]", "00000000-0000-0000-0
 # These may be real ids. They are placeholders where they have this many times the rows of any other.
 _SENTINELS, _STANDS_OUT = ["0", "-1"], 10
 
+_DIGITS = "0123456789"
+
 
 @dataclass(frozen=True)
 class IdColumn:
@@ -36,7 +38,8 @@ def identifier(engine: Engine, column: IdColumn, peers: list[IdColumn]) -> str:
         return dialect.as_text(sql, column.kind)
     text = _text(engine, column)
     if kinds & {"integer", "float"} and _is_padded(engine, column):
-        return f"CAST(CAST(NULLIF(TRIM({text}), '') AS DECIMAL(38, 0)) AS {dialect.string})"
+        number = f"CAST(CAST(NULLIF({text}, '') AS DECIMAL(38, 0)) AS {dialect.string})"
+        return when(_only(text, _DIGITS), number, text)
     # Trimming is slow, and few ids need it.
     untidy = f"{text} LIKE '%.0' OR {text} LIKE ' %' OR {text} LIKE '% ' OR {text} = ''"
     tidy = when(untidy, dialect.without_point_zero(f"NULLIF(TRIM({text}), '')"), text)
@@ -63,15 +66,13 @@ def _is_uuid(text: str) -> str:
 def _is_padded(engine: Engine, column: IdColumn) -> bool:
     """Digits filled with zeros to one width, which a column of numbers has no way to keep."""
     text = _text(engine, column)
-    source = f"{column.table.sql} AS source WHERE {text} LIKE '0_%'"
+    source = f"{column.table.sql} AS source WHERE {text} LIKE '0_%' AND {_only(text, _DIGITS)}"
     padded = engine.fetch(f"SELECT LENGTH({text}) FROM {source} LIMIT 1")
     if not padded or padded[0][0] > 38:
         return False
     [(digits,)] = padded
     width = f"LENGTH({text}) = {digits} OR (LENGTH({text}) BETWEEN {digits} AND 38 AND {text} NOT LIKE '0%')"
-    return not engine.any_row(
-        column.table, f"{text} <> '' AND NOT (({width}) AND {_only(text, '0123456789')})"
-    )
+    return not engine.any_row(column.table, f"{text} <> '' AND {_only(text, _DIGITS)} AND NOT ({width})")
 
 
 def _check_float(engine: Engine, column: IdColumn, sql: str, *, meets_text: bool) -> None:

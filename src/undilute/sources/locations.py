@@ -35,13 +35,15 @@ def of_source(name: str, folder: Path) -> list[str]:
     """The same, unless reading them would count rows twice or miss some."""
     paths, is_folder = _matches(name, folder)
     check_plain_files(paths)
+    for path in (path for path in paths if not path.exists()):
+        raise UndiluteError(f"{path} links to a file that is gone, so its rows would be missed.")
     data = _data_files(paths, is_folder)
     for path in paths if is_folder else ():
         if path.suffix.lower() not in SUFFIXES and not _NOT_DATA.fullmatch(path.name):
             cause = "is not CSV, Parquet or JSON lines" if path.suffix else "has no suffix to tell its format"
             raise UndiluteError(
                 f"{path} {cause}, so its rows would be missed. Save it as one of those or, if it holds no "
-                f"data, name the other files with a glob, like {str(Path(name) / '*.csv')!r}."
+                f"data, move it out or start its name with an underscore."
             )
     for file in data:
         _check_whole(Path(file))
@@ -50,7 +52,9 @@ def of_source(name: str, folder: Path) -> list[str]:
 
 def check_plain_files(paths: list[Path]) -> None:
     """A table's log says which of its files and rows still count, so no part of it can be read without."""
-    for parent in sorted({parent for path in paths for parent in path.absolute().parents}):
+    for parent in sorted(
+        {parent for path in paths for parent in (*path.absolute().parents, *path.resolve().parents)}
+    ):
         for kind, log in TABLE_LOGS.items():
             if any(parent.glob(log)):
                 raise not_plain_files(str(parent), kind)
@@ -115,7 +119,7 @@ def _matches(name: str, folder: Path) -> tuple[list[Path], bool]:
         matches = map(Path, glob.glob(pattern, root_dir=root, recursive=True))  # noqa: PTH207
         found = [root / match for match in matches if not _is_hidden(match, pattern)]
         once = {file.resolve(): file for file in sorted(found, key=str, reverse=True)}  # links repeat files
-        return sorted((file for file in once.values() if file.is_file()), key=str), path.is_dir()
+        return sorted((file for file in once.values() if not file.is_dir()), key=str), path.is_dir()
     except (OSError, ValueError, RuntimeError):
         return [], False
 

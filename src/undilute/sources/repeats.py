@@ -9,7 +9,7 @@ from undilute.sources.logs import Log
 from undilute.sources.tables import Table
 
 _ID = re.compile(
-    r"(^|[\W_]|(?-i:[a-z](?=I)))(u?u?id|user|customer|visitor|member|account|device)$", re.IGNORECASE
+    r"(^|[\W_]|(?-i:[a-z](?=I)))(u?u?id|(user|customer|visitor|member|account|device)(id)?)$", re.IGNORECASE
 )
 _MOST_COLUMNS = 3
 _SAMPLE = 50_000
@@ -23,7 +23,7 @@ def candidates(table: Table, used: set[str]) -> list[str]:
         name for name in unused if _ID.search(name) and table.columns[name] in ("text", "integer", "float")
     ]
     others = [name for name in unused if table.columns[name] in ("text", "integer")]
-    return list(dict.fromkeys(named + others))[:_MOST_COLUMNS]
+    return list(dict.fromkeys(named + others[:_MOST_COLUMNS]))
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from undilute.errors import UndiluteError, listing, suggestion
 from undilute.spec import values
 from undilute.spec.messages import explain_invalid
 
-KINDS = ("sum", "count", "any", "mean", "ratio")
+KINDS = ("sum", "count", "any", "mean", "max", "min", "ratio")
 AUTO_QUANTILES = (0.5, 0.75, 0.9, 0.97)
 
 
@@ -223,6 +223,8 @@ class Metric(Model):
     count: Expression | None = None
     any: Expression | None = None
     mean: Expression | None = None
+    max: Expression | None = None
+    min: Expression | None = None
     ratio: Annotated[list[Expression], Field(min_length=2, max_length=2)] | None = None
     where: Expression | None = None
     covariates: Annotated[list[Name], BeforeValidator(_listed), Field(max_length=limits.COVARIATES)] = []

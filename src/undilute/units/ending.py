@@ -6,12 +6,15 @@ The clock is never read, so a rerun gives the same verdict.
 from dataclasses import dataclass, field
 from datetime import date
 
+import numpy as np
+
 from undilute.metrics.windows import Span, earliest
 from undilute.records import Progress
-from undilute.sources.activity import Activity, day_start
+from undilute.sources.activity import Activity, day_start, local_days
 from undilute.spec import values
 from undilute.spec.values import DAY, HOUR
 from undilute.stats import silence
+from undilute.stats.moments import Array
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,7 @@ class Ending:
     waiting: str | None = None  # why it has not ended
     last_active: int | None = None  # just after the last day on which any source has its usual rows
     behind: list[tuple[Logged, date]] = field(default_factory=list)  # sources that stop before the others
+    followed: int | None = None  # `complete`, less the hours that an export's last day lacks
 
     @property
     def progress(self) -> Progress:
@@ -69,7 +73,11 @@ def find(sources: list[Logged], span: Span) -> Ending:
     stops = [(one, _day(complete[one.name], span)) for one in behind]
     late = [one for one in short if one.decides and (span.end is not None or one.through is None)]
     untimed = [one for one in deciding if one.name not in complete and span.end is not None]
-    return Ending(span, reached, _waiting(late, untimed, complete, span), last_active, stops)
+    cuts = (
+        one.activity.cut_short(reached) for one in deciding if reached and one.activity and not one.through
+    )
+    waiting = _waiting(late, untimed, complete, span)
+    return Ending(span, reached, waiting, last_active, stops, earliest(reached, *cuts))
 
 
 def _extent(source: Logged, span: Span) -> _Extent | None:
@@ -81,9 +89,20 @@ def _extent(source: Logged, span: Span) -> _Extent | None:
     offset = 0
     if span.end is not None:
         offset = span.end - values.instant(values.day_of(span.end, span.zone), span.zone)
-    found = silence.reach(*source.activity.by_day(offset))
-    days = found.active, found.surely, found.possibly
-    return _Extent(*(day_start(day + 1, span.zone) + offset for day in days))
+    days, rows = source.activity.by_day(offset)
+    whole = _reach(days, rows, span.zone, offset)
+    if span.end is None or whole.active <= span.end:
+        return whole
+    # Rows from after the window must not hide a silence at the end of it.
+    inside = days < local_days(np.array([span.end - offset]), span.zone)[0]
+    own = _reach(days[inside], rows[inside], span.zone, offset) if inside.any() else whole
+    return own if own.possibly < span.end else whole
+
+
+def _reach(days: Array, rows: Array, zone: str, offset: int) -> _Extent:
+    found = silence.reach(days, rows)
+    ends = found.active, found.surely, found.possibly
+    return _Extent(*(day_start(day + 1, zone) + offset for day in ends))
 
 
 def _settled(own: _Extent, sources: list[Logged], extents: dict[str, _Extent], span: Span) -> int:

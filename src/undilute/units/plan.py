@@ -154,7 +154,7 @@ class UnitPlan:
     @property
     def matured(self) -> int | None:
         """A unit whose `follow` runs past this is left out."""
-        return earliest(self.span.stop, self.ending.complete)
+        return earliest(self.span.stop, self.ending.followed)
 
     @cached_property
     def firing(self) -> Log | None:
