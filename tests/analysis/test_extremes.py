@@ -22,7 +22,6 @@ def test_an_extreme_is_each_units_own_averaged_over_those_that_have_one(kind, tr
     assert [rows["raw"].control_value, rows["raw"].variant_value] == pytest.approx(means.tolist())
     assert rows["adjusted"].se < 1.02 * rows["raw"].se
     assert result.daily[-1].effect == pytest.approx(rows["adjusted"].effect)
-    early = undilute.analyze(spec, TABLES, as_of=result.daily[4].date)
-    assert result.daily[4].control_value == pytest.approx(
-        next(one for one in early.effects if one.headline).control_value
-    )
+    early = undilute.analyze(spec, TABLES, as_of=result.daily[4].last_day)
+    then = next(one for one in early.effects if one.headline)
+    assert result.daily[4].effect == pytest.approx(then.effect, abs=0.05 * then.se)

@@ -128,5 +128,5 @@ def _change(metric: MetricPlan, halves: list[Summary]) -> list[float | None]:
     change = Outcome.of_total(
         relative[1] - relative[0], triggers=bool(metric.trigger and metric.trigger.scope)
     )
-    summary = summary_of(table, ADJUSTED.columns(replace(metric, outcome=change, stratified=None)))
+    summary = summary_of(table, ADJUSTED.recipe(replace(metric, outcome=change, stratified=None)))
     return [fields(summary.estimate(arm), Bound(0.05), 0)[0]["p"] for arm in range(1, len(table.units))]

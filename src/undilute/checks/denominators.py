@@ -33,7 +33,7 @@ def who_is_counted(metric: MetricPlan) -> Question | None:
     """A mean leaves out units without a value, and treatment can change who those are."""
     if not metric.outcome.kind.skips_empty or metric.outcome.value()[1] == ONE:
         return None
-    adjusted = ADJUSTED.columns(metric)
+    adjusted = ADJUSTED.recipe(metric)
     among = TRIGGERED if adjusted.structural else ONE
     recipe = replace(adjusted, compared=(adjusted.counted, ONE), touched=None, counted=ONE, informative=among)
     recipe = replace(recipe, strata=None, watches_tail=False)

@@ -49,7 +49,7 @@ def as_reviewed(metric: MetricPlan, real: MetricPlan) -> MetricPlan:
 def _arms_differ(plan: AnalysisPlan) -> bool:
     table = plan.units.table
     summaries = summarise(
-        table, [method.columns(metric) for metric in plan.metrics for method in (RAW, ADJUSTED)]
+        table, [method.recipe(metric) for metric in plan.metrics for method in (RAW, ADJUSTED)]
     )
     scores = (
         Estimate(one.fit, arm).score()[0] for one in summaries.values() for arm in range(1, len(table.units))

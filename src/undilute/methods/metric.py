@@ -50,7 +50,7 @@ class MetricPlan:
 
     @cached_property
     def known(self) -> tuple[Column, ...]:
-        """The covariates from before assignment. The user's come early, to be the last that are dropped."""
+        """History and the user's covariates. The user's come early, to be the last that are dropped."""
         history = covariates.history(self.outcome, self.entered)
         return (*history[:1], *chain(*self.covariates.values()), *history[1:])
 

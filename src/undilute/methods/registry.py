@@ -16,7 +16,7 @@ Test = Callable[[MetricPlan], object]
 @dataclass(frozen=True, eq=False)
 class Method:
     name: str
-    columns: Callable[[MetricPlan], Recipe]
+    recipe: Callable[[MetricPlan], Recipe]
     estimand: str = "{what} over {who}"
     needs: tuple[Test, str] | None = None  # where it applies, and what to say elsewhere
     suits: tuple[Test, str] | None = None  # the kinds that it has a formula for, and what to say of others
@@ -189,7 +189,7 @@ def methods_of(metric: MetricPlan) -> list[Method]:
 
 
 def recipe_of(method: Method, metric: MetricPlan) -> Recipe:
-    return replace(method.columns(metric), theta=metric.analysis.theta)
+    return replace(method.recipe(metric), theta=metric.analysis.theta)
 
 
 def row_of(method: Method, metric: MetricPlan) -> Row:

@@ -59,7 +59,7 @@ class MetricKind(ABC):
     any_type = False  # its value need not be a number
     yes_no = False  # whatever the rows hold
     counts_repeats = False  # a row that is there twice changes it
-    has_size = False  # it has a second tally, so it is no total
+    has_size = False  # it has a tally for its denominator, so it is no total
     skips_empty = False  # a unit with no value is left out
 
     @abstractmethod
