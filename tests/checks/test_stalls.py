@@ -93,3 +93,14 @@ def test_compare_waits_for_outcomes_that_stop_before_the_log(last_day, decision)
     bought = pd.DataFrame({"unit": np.arange(UNITS), "item": "new", "time": at(served + 1e-3), "y": 1})
     result = undilute.compare(log, bought[shows_new & (served < last_day)], "y", "old")
     assert result.verdicts[0].decision == decision
+
+
+def test_a_nested_field_that_older_files_lack_needs_a_fill(tmp_path):
+    for name, extra in (("old", {}), ("new", {"test": False})):
+        rows = {"v": VARIANTS, "y": np.arange(UNITS) % 7, "p": [{"plan": name, "tags": [1]} | extra] * UNITS}
+        pd.DataFrame(rows).to_parquet(tmp_path / f"{name}.parquet")
+    source, metrics = {"table": str(tmp_path), "variant": "v"}, {"y": {"count": "*", "where": "NOT p.test"}}
+    with pytest.raises(undilute.UndiluteError, match=r"no column 'p\.test'"):
+        undilute.analyze({"assignments": source, "metrics": metrics})
+    filled = undilute.analyze({"assignments": source | {"fill": {"p.test": False}}, "metrics": metrics})
+    assert filled.effects[0].control_value == 1

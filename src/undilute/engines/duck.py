@@ -69,7 +69,7 @@ class DuckDB(Engine):
     def __init__(self, options: Options, connection: Any = None) -> None:
         super().__init__(options)
         self._text_files: dict[str, files.TextFile] = {}
-        self._layouts: dict[str, list[files.Layout]] = {}  # of the files behind each scan or query
+        self._layouts: dict[str, list[files.Headers]] = {}  # of the files behind each scan or query
         self._passed_on: dict[str, files.TextFile] = {}  # a text file behind rows that are still its text
         self._frames: dict[str, str] = {}
         self._given = connection
@@ -181,7 +181,7 @@ class DuckDB(Engine):
         """Run once and kept, so that a query which samples gives every stage the same rows."""
         written = one_statement(source.query or "", self.dialect)
         tree, texts = queries.parsed(written), []
-        layouts: list[files.Layout] = []
+        layouts: list[files.Headers] = []
 
         @cache
         def read(name: str) -> str:

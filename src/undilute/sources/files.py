@@ -5,6 +5,7 @@ import re
 from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import date, datetime
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -74,7 +75,7 @@ class TextFile:
 
 
 @dataclass(frozen=True)
-class Layout:
+class Headers:
     """The columns of each of the files that are read together, in lower case."""
 
     columns: dict[str, set[str]]
@@ -97,7 +98,7 @@ class Layout:
 @dataclass(frozen=True)
 class Scan:
     sql: str
-    layout: Layout
+    layout: Headers
     text: TextFile | None = None
 
 
@@ -117,7 +118,7 @@ def scan(engine: Engine, paths: list[str], source: Source, expected: list[str]) 
         file = TextFile({path: found[0] for path, found in sniffed.items()}, first_line, delimiter)
     _check_copies(engine, file.scans)
     if len(paths) == 1 and not source.fill:
-        return Scan(file.scans[paths[0]], Layout({}), file)
+        return Scan(file.scans[paths[0]], Headers({}), file)
     layout = _layout((path, engine.describe(f"FROM {one}")) for path, one in file.scans.items())
     fills = {name: f"CAST({_fill(value)} AS VARCHAR)" for name, value in source.fill.items()}
     parts = (_filled(one, path, layout, fills) for path, one in file.scans.items())
@@ -131,25 +132,49 @@ def _parquet(engine: Engine, paths: list[str], source: Source) -> Scan:
         return f"{listed}{_unshadowed(paths[0], own)})"
 
     if len(paths) == 1 and not source.fill:
-        return Scan(together(paths), Layout({}))
+        return Scan(together(paths), Headers({}))
     _check_copies(engine, {path: f"read_parquet({_path(path)})" for path in paths})
     schemas = f"parquet_schema([{', '.join(map(_path, paths))}])"
-    layout = _layout(engine.fetch(f"SELECT file_name, list(name) FROM {schemas} GROUP BY 1 ORDER BY 1"))
+    listed = engine.fetch(
+        f"SELECT file_name, list((name, num_children)) FROM {schemas} GROUP BY 1 ORDER BY 1"
+    )
+    fields = {path: set(_fields(iter(nodes[1:]), nodes[0][1])) for path, nodes in listed}
+    layout = _layout((path, map(".".join, own)) for path, own in fields.items())
+
+    def with_fields(some: list[str]) -> str:
+        """A nested field that some files lack gets a column of its own, as in JSON, so that it is checked."""
+        nested = {names for path in some for names in fields.get(path, ()) if len(names) > 1}
+        own = "".join(
+            f", {'.'.join(map(_SQL.quote, names))} AS {_SQL.quote('.'.join(names))}"
+            for names in sorted(nested)
+            if layout.lacking(".".join(names))
+        )
+        return f"(SELECT *{own} FROM {together(some)})" if own else together(some)
+
     alike: dict[tuple[bool, ...], list[str]] = {}
     for path, names in layout.columns.items():
         alike.setdefault(tuple(name.casefold() in names for name in source.fill), []).append(path)
     if not source.fill:
-        return Scan(together(paths), layout)
+        return Scan(with_fields(paths), layout)
     fills = {name: _fill(value) for name, value in source.fill.items()}
-    parts = (_filled(together(some), some[0], layout, fills) for some in alike.values())
+    parts = (_filled(with_fields(some), some[0], layout, fills) for some in alike.values())
     return Scan(f"({' UNION ALL BY NAME '.join(parts)})", _with_fills(layout, source))
 
 
-def _layout(columns: Iterable[tuple[Any, ...]]) -> Layout:
-    return Layout({path: {name.casefold() for name in names} for path, names in columns})
+def _fields(nodes: Iterator[tuple[str, int | None]], count: int) -> Iterator[tuple[str, ...]]:
+    """The names down to each field, from a schema listed depth first. Lists and maps are not opened."""
+    for name, children in islice(nodes, count):
+        inner = list(_fields(nodes, children or 0))
+        yield (name,)
+        if children != 1 or inner[0][0] not in ("list", "array", "bag", "key_value", "map"):
+            yield from ((name, *names) for names in inner)
 
 
-def _with_fills(layout: Layout, source: Source) -> Layout:
+def _layout(columns: Iterable[tuple[Any, ...]]) -> Headers:
+    return Headers({path: {name.casefold() for name in names} for path, names in columns})
+
+
+def _with_fills(layout: Headers, source: Source) -> Headers:
     return _layout((path, [*names, *source.fill]) for path, names in layout.columns.items())
 
 
@@ -159,7 +184,7 @@ def _fill(value: object) -> str:
     return "NULL" if value == "" else _SQL.constant(value)
 
 
-def _filled(scan: str, path: str, layout: Layout, fills: dict[str, str]) -> str:
+def _filled(scan: str, path: str, layout: Headers, fills: dict[str, str]) -> str:
     lacked = (
         f", {sql} AS {_SQL.quote(name)}"
         for name, sql in fills.items()
