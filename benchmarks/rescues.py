@@ -16,9 +16,10 @@ from undilute.stats.tails.rerandomise import TailTest
 EVEN, UNEVEN = [0.5, 0.5], [0.9, 0.1]
 
 
-def world(columns, metric, treated=None, trigger=None):
+def world(columns, metric, treated=None, trigger=None, theta="pooled"):
     """The population under control and, with the `treated` columns in their place, under treatment."""
     spec = {"assignments": {"table": "t", "unit": "id"}, "metrics": {"m": metric}, "trigger": trigger}
+    spec["analysis"] = {"theta": theta}
     table = columns | {"id": np.arange(len(columns["y"]))}
     return [
         populations(spec, {"t": table | own}, ["adjusted"])["m", "adjusted"] for own in ({}, treated or {})
@@ -40,8 +41,8 @@ def whale_in_any_arm(rng):
 
 
 def uneven_clusters(rng):
-    sizes = np.ceil(rng.lognormal(3, 1.2, 20_000))
-    columns = {"y": sizes * rng.normal(1, 0.3, len(sizes)), "d": sizes}
+    sizes = np.ceil(rng.lognormal(4, 1, 20_000))
+    columns = {"y": rng.binomial(sizes.astype(int), rng.beta(8, 8, len(sizes))), "d": sizes}
     return *world(columns, {"ratio": ["y", "d"]}), EVEN, 30
 
 
@@ -53,17 +54,23 @@ def few_triggered(rng):
     return *world(columns, metric, treated, {"when": "met"}), EVEN, 2_000
 
 
-def few_triggered_unevenly(rng):
-    return *few_triggered(rng)[:2], UNEVEN, 2_000
+def uneven_triggered_rate(rng):
+    d, met = np.ceil(rng.lognormal(2, 1.2, 100_000)), rng.random(100_000) < 0.05
+    y = d * rng.gamma(50, 1 / 50, len(d))
+    columns, treated = {"y": y, "d": d, "met": met}, {"y": np.where(met, 1.5 * y, y)}
+    return *world(columns, {"ratio": ["y", "d"]}, treated, {"when": "met"}), UNEVEN, 2_000
 
 
 def twenty_units(rng):
     return *world({"y": (rng.random(20_000) < 0.5) * 1.0}, {"sum": "y"}), [0.7, 0.3], 20
 
 
-def heavy_history(rng):
-    y, x = rng.lognormal(0, 2, 1_000) * rng.lognormal(0, 1, (2, 1_000))
-    return *world({"y": y, "x": x}, {"sum": "y", "covariates": ["x"]}), UNEVEN, None
+def whale_in_history(rng):
+    x = rng.lognormal(3, 1.2, 5_000)
+    y = x * rng.lognormal(0, 0.25, 5_000)
+    x[0] = 15_000
+    metric = {"sum": "y", "covariates": ["x"]}
+    return *world({"y": y, "x": x}, metric, {"y": 1.25 * y}, theta="control"), [0.8, 0.2], None
 
 
 def only_treatment_buys(rng):
@@ -99,9 +106,9 @@ RESCUES = {
     ),
     "Few uneven clusters": (uneven_clusters, patch.object(estimator, "_FEW_CLUSTERS", 0)),
     "Each unit left out of its θ": (few_triggered, patch.object(inference, "FEW_TRIGGERED", 0)),
-    "The triggered share's error": (few_triggered_unevenly, with_sample(touched_error=0.0)),
+    "The triggered share's error": (uneven_triggered_rate, with_sample(touched_error=0.0)),
     "Draws of the arms' own sizes": (twenty_units, with_sample(treated_units=None)),
-    "The signs must agree": (heavy_history, patch.object(Estimate, "score", any_sign)),
+    "The signs must agree": (whale_in_history, patch.object(Estimate, "score", any_sign)),
     "A far end for unseen whales": (
         only_treatment_buys,
         patch.object(TailTest, "_far_margin", lambda *_: 0.0),

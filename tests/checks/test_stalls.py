@@ -104,3 +104,11 @@ def test_a_nested_field_that_older_files_lack_needs_a_fill(tmp_path):
         undilute.analyze({"assignments": source, "metrics": metrics})
     filled = undilute.analyze({"assignments": source | {"fill": {"p.test": False}}, "metrics": metrics})
     assert filled.effects[0].control_value == 1
+
+
+def test_a_second_download_that_was_compressed_is_a_copy(tmp_path):
+    for name in ("a.csv", "a (1).csv.gz"):
+        pd.DataFrame({"v": VARIANTS, "y": 1}).to_csv(tmp_path / name)
+    spec = {"assignments": {"table": str(tmp_path), "variant": "v"}, "metrics": {"y": {"sum": "y"}}}
+    with pytest.raises(undilute.UndiluteError, match="count twice"):
+        undilute.analyze(spec)

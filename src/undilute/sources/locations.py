@@ -81,12 +81,13 @@ def _check_whole(path: Path) -> None:
 
 
 def copies(paths: list[str]) -> Iterator[tuple[str, str]]:
-    """A file beside its own archive, or two with the same bytes in the same partition."""
+    """A file beside its own archive, or two of one size, or one name but for a (1), with equal bytes."""
     alike: dict[object, list[str]] = {}
     for path in paths:
         partition = tuple(part for part in Path(path).parent.parts if "=" in part)
         alike.setdefault(_uncompressed(path), []).append(path)
         alike.setdefault((partition, Path(path).stat().st_size), []).append(path)
+        alike.setdefault((partition, re.sub(r" \(\d+\)", "", _uncompressed(path))), []).append(path)
     for key, group in alike.items():
         first: dict[object, str] = {}
         for path in group if len(group) > 1 else ():
@@ -96,7 +97,9 @@ def copies(paths: list[str]) -> Iterator[tuple[str, str]]:
 
 
 def _digest(path: str) -> bytes:
-    with Path(path).open("rb") as file:
+    import pyarrow
+
+    with pyarrow.input_stream(path, compression=_COMPRESSED.get(Path(path).suffix.lower())) as file:
         return hashlib.file_digest(file, "sha256").digest()
 
 
