@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import rescues
 import scenes
 from repeats import draws, estimate, populations, repeat
 from support import flat
@@ -95,3 +96,8 @@ def test_a_few_clusters_of_uneven_size_keep_the_error_rate():
         result = flat(table, {"ratio": ["passed", "pupils"]}, analysis={"segments": ["test"]})
         p += [effect.p for effect in result.effects if effect.headline and effect.segment]
     assert 0.03 < np.mean(np.array(p) < 0.05) < 0.062
+
+
+def test_a_rates_interval_allows_for_large_triggered_units_that_treatment_missed():
+    control, treated, shares, _ = rescues.uneven_triggered_rate(np.random.default_rng(0))
+    assert np.mean(repeat(control, treated, shares, 200, 6_000)["miss"] != 0) < 0.07

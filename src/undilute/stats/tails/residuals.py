@@ -256,8 +256,12 @@ def _touched_change(arms: Moments, loadings: Array) -> tuple[Array, Array]:
     weights = loadings * both.mean[..., triggered]
     before = (loadings[..., None] * both.mean[..., columns]).sum(1)
     touched, whole = (before + (weights[..., None] * np.nan_to_num(own - pooled)).sum(1)).T
-    spread = (
-        divide(treated.squares[..., TOUCHED_DENOMINATOR], treated.total[..., triggered]) - own[..., 0] ** 2
+    # A few triggered units usually miss the large ones, so the spread is at least that of both arms.
+    spread = np.fmax(
+        *(
+            divide(one.squares[..., TOUCHED_DENOMINATOR], one.total[..., triggered]) - mean[..., 0] ** 2
+            for one, mean in ((both, pooled), (treated, own))
+        )
     )
     noise = np.nansum(weights**2 * divide(np.maximum(spread, 0), treated.total[..., triggered]), 1)
     change = divide(touched * before[:, 1], whole * before[:, 0], 1.0)
