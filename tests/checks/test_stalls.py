@@ -112,3 +112,12 @@ def test_a_second_download_that_was_compressed_is_a_copy(tmp_path):
     spec = {"assignments": {"table": str(tmp_path), "variant": "v"}, "metrics": {"y": {"sum": "y"}}}
     with pytest.raises(undilute.UndiluteError, match="count twice"):
         undilute.analyze(spec)
+
+
+def test_a_clump_of_rows_from_the_far_future_does_not_complete_a_follow_up():
+    entered = np.random.default_rng(0).uniform(0, 10, UNITS)
+    bought = entered + np.where(VARIANTS == "treatment", 0.1, 2.9)
+    units = np.append(np.flatnonzero(bought < 9), np.zeros(900, int))
+    times = at(np.append(bought[bought < 9], np.full(900, 27_000)))
+    raw = analyze(entered, units, times, {"follow": "3d"}).effects[0]
+    assert (raw.control_value, raw.variant_value) == (1, 1)

@@ -174,6 +174,12 @@ WHALES = {
     "strata": {"quantiles": [0.5], "weights": [1, 2, 3]},
 }
 SPECS = {
+    "extremes": with_history(
+        spec_of(
+            {kind: {"events": "e", kind: "amount - 50"} for kind in ("max", "min")},
+            analysis={"daily": True, "primary": "max"},
+        )
+    ),
     "kinds": spec_of(
         METRICS
         | {

@@ -28,6 +28,10 @@ class Reach:
 
 def reach(days: Array, rows: Array) -> Reach:
     """`days` holds the days that have rows, in order."""
+    # Rows that come over a year after the bulk of the log have a made-up time, such as 2099, however many.
+    era = np.append(0, np.diff(days) > _LONGEST_WAIT).cumsum()
+    real = era <= np.bincount(era, rows).argmax()
+    days, rows = days[real], rows[real]
     first = _first_active(days, rows)
     days, rows = days[first:], rows[first:]
     last = _last_active(days, rows)
