@@ -47,8 +47,10 @@ class Activity:
         if len(self.starts) < _CROWD or self.on_slot.sum() < max(self.rows.sum(), _CROWD * len(self.starts)):
             return 1
         gaps = np.diff(self.starts)
-        # Summer time takes an hour from one gap.
-        return min(int(gaps.min() + HOUR if HOUR < np.median(gaps) - HOUR == gaps.min() else gaps.min()), DAY)
+        step = int(gaps.min())
+        if step > HOUR and step + HOUR == np.median(gaps):  # summer time takes an hour from one gap
+            step += HOUR
+        return min(step, DAY)
 
     def cut_short(self, day_end: int) -> int:
         """Where the rows stop within the day that ends here, if the week before had rows at later hours."""

@@ -5,7 +5,9 @@ import hashlib
 import re
 from collections.abc import Iterator
 from fnmatch import fnmatch
+from functools import cache
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from undilute.errors import UndiluteError
@@ -69,11 +71,9 @@ def not_plain_files(place: str, kind: str) -> UndiluteError:
 
 def _check_whole(path: Path) -> None:
     """DuckDB reads a compressed file that was cut short as far as it goes, and says nothing."""
-    if codec := _COMPRESSED.get(path.suffix.lower()):
-        import pyarrow
-
+    if path.suffix.lower() in _COMPRESSED:
         try:
-            with pyarrow.input_stream(str(path), compression=codec) as stream:
+            with _opened(str(path)) as stream:
                 while stream.read(1 << 22):
                     pass
         except OSError:
@@ -88,18 +88,24 @@ def copies(paths: list[str]) -> Iterator[tuple[str, str]]:
         alike.setdefault(_uncompressed(path), []).append(path)
         alike.setdefault((partition, Path(path).stat().st_size), []).append(path)
         alike.setdefault((partition, re.sub(r" \(\d+\)", "", _uncompressed(path))), []).append(path)
+    digest = cache(_digest)  # a file can be in two groups
     for key, group in alike.items():
         first: dict[object, str] = {}
         for path in group if len(group) > 1 else ():
-            same = first.setdefault(key if isinstance(key, str) else _digest(path), path)
+            same = first.setdefault(key if isinstance(key, str) else digest(path), path)
             if same != path:
                 yield same, path
 
 
-def _digest(path: str) -> bytes:
+def _opened(path: str) -> Any:
+    """A stream of the file's bytes, uncompressed."""
     import pyarrow
 
-    with pyarrow.input_stream(path, compression=_COMPRESSED.get(Path(path).suffix.lower())) as file:
+    return pyarrow.input_stream(path, compression=_COMPRESSED.get(Path(path).suffix.lower()))
+
+
+def _digest(path: str) -> bytes:
+    with _opened(path) as file:
         return hashlib.file_digest(file, "sha256").digest()
 
 
