@@ -43,7 +43,7 @@ def whale_in_any_arm(rng):
 def uneven_clusters(rng):
     sizes = np.ceil(rng.lognormal(4, 1, 20_000))
     columns = {"y": rng.binomial(sizes.astype(int), rng.beta(8, 8, len(sizes))), "d": sizes}
-    return *world(columns, {"ratio": ["y", "d"]}), EVEN, 30
+    return *world(columns, {"ratio": ["y", "d"]}), EVEN, 12
 
 
 def few_triggered(rng):
@@ -80,7 +80,7 @@ def only_treatment_buys(rng):
 
 def rare_conversions(rng):
     luck = rng.random(200_000)
-    return *world({"y": (luck < 0.01) * 1.0}, {"sum": "y"}, {"y": (luck < 0.03) * 1.0}), UNEVEN, 2_000
+    return *world({"y": (luck < 0.002) * 1.0}, {"sum": "y"}, {"y": (luck < 0.01) * 1.0}), EVEN, 2_000
 
 
 def with_sample(**fields):

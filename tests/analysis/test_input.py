@@ -468,3 +468,8 @@ def test_where_reaches_every_aggregate_of_a_session():
     assert row(result, metric="rare").effect == pytest.approx(row(result, metric="usual").effect)
     with pytest.raises(UndiluteError, match=r"count\(\*\)"):
         undilute.analyze(spec_of({"m": metrics["usual"] | {"mean": "count_star()"}}), logs())
+
+
+def test_nan_is_missing_in_a_sources_where_too():
+    rows = pa.table({"v": [0, 0, 0, 1, 1, 1], "y": [1, 2, 9, 3, 5, 9], "x": [1, 1, np.nan, 1, 1, np.nan]})
+    assert row(flat(rows, assignments={"where": "x > 0"})).effect == 2.5

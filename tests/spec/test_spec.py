@@ -37,7 +37,7 @@ def test_paths_are_relative_to_the_spec(tmp_path):
     [
         ("variant =", "varient =", r"assignments\.varient: unknown key\. Did you mean 'variant'"),
         ("[window]", "[windows]", "Did you mean 'window'"),
-        ("strata = {  }", "strata = { quantile = [0.9] }", r"strata\.quantile: .*'quantiles'"),
+        (".strata]", ".strata]\nquantile = [0.9]", r"strata\.quantile: .*'quantiles'"),
         ('"amount"', '"amont"', r"metrics\.a b\.sum: .*Did you mean 'amount'"),
         ('"amount"', '"amont * 2"', "Did you mean 'amount'"),
         ('"amount"', '"sum(amount)"', "is an aggregate"),

@@ -45,10 +45,8 @@ def missing_values(what: str, severity: Severity = "info", metric: str | None = 
 def rounded_times(rows: str, step: int, severity: Severity) -> Finding:
     message = (
         f"{rows} as written, but may come after it if their times were rounded down. They are left out. "
-        "Give the "
-        f'source `resolution = "{values.spelled_duration(step)}"` if they were rounded, or `resolution = '
-        '"1s"` if '
-        "they are exact."
+        f'Give the source `resolution = "{values.spelled_duration(step)}"` if they were rounded, or '
+        '`resolution = "1s"` if they are exact.'
     )
     return Finding("rounded_times", severity, None, message)
 

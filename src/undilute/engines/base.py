@@ -11,7 +11,7 @@ from undilute.engines.dialect import Dialect
 from undilute.engines.sql import Stage, select, with_stages
 from undilute.errors import UndiluteError
 from undilute.sources import expressions
-from undilute.sources.tables import NUMERIC, ColumnType, Needs, Table
+from undilute.sources.tables import NUMERIC, ColumnType, Needs, Table, with_operands
 from undilute.spec.load import located
 from undilute.spec.models import Source
 
@@ -67,7 +67,9 @@ class Engine:
             uses = expressions.read(source.where, table, self.dialect).uses
         typed = self.typed(table, source, replace(needs, roles={}).add([*needs.uses, *uses]))
         with located("where"):
-            condition = self.condition(typed, expressions.read(source.where, typed, self.dialect))
+            expression = expressions.read(source.where, typed, self.dialect)
+            typed = with_operands(typed, expression.columns, self.dialect)
+            condition = self.condition(typed, expression)
             if not self.any_row(typed, condition):
                 raise UndiluteError(f"no row of {table.name} meets {source.where!r}.")
         return replace(typed, sql=f"(SELECT * FROM {typed.sql} AS source WHERE {condition})")

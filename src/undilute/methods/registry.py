@@ -26,6 +26,7 @@ class Method:
     same_question: bool = True  # as `raw`, so that their variances compare
     in_segments: Literal["always", "if asked", "never"] = "always"
     legend: str | None = None
+    baseline: bool = False  # it is there to set the headline against, and is not printed where it equals it
 
 
 def _always(metric: MetricPlan) -> bool:
@@ -68,7 +69,7 @@ def _outside_weight(metric: MetricPlan) -> float:
 _TRIGGER: tuple[Test, str] = lambda metric: metric.trigger, "This row needs a [trigger]."
 _PER_COMPLIER = "effect on the units that met the trigger: the overall effect over treatment's trigger rate"
 
-RAW = Method("raw", lambda metric: plain(metric.outcome), shown=_always)
+RAW = Method("raw", lambda metric: plain(metric.outcome), shown=_always, baseline=True)
 ADJUSTED = Method("adjusted", _adjusted, shown=_always, leads=_always)
 METHODS = (
     RAW,
@@ -78,6 +79,7 @@ METHODS = (
         needs=(lambda metric: metric.own_history, f"This row {NO_HISTORY}"),
         shown=lambda metric: metric.outcome.has_history,
         in_segments="if asked",
+        baseline=True,
     ),
     ADJUSTED,
     Method(

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from undilute.methods.registry import METHODS
-from undilute.records import Answer, Effect
+from undilute.records import Answer, Calibration, Effect, Numbers, Period, Plan, Stratum
 from undilute.report import words
 from undilute.report.words import amount, count, interval, multiple, p_value, percent, with_error
 
 Record = TypeVar("Record")
+Compared = TypeVar("Compared", Effect, Period, Stratum)
 Key = TypeVar("Key", bound=Hashable)
 
 
@@ -58,11 +59,8 @@ def _reasons(rows: Iterable[tuple[str, str | None]]) -> list[str]:
 def shown_rows(rows: list[Effect]) -> list[Effect]:
     """One metric's rows, headline first, without one that only repeats the headline."""
     [headline] = [row for row in rows if row.headline]
-    repeats = [
-        row
-        for row in rows
-        if row.method in ("raw", "cuped") and (row.effect, row.se) == (headline.effect, headline.se)
-    ]
+    baselines = [row for row in rows if row.method in {one.name for one in METHODS if one.baseline}]
+    repeats = [row for row in baselines if (row.effect, row.se) == (headline.effect, headline.se)]
     return [headline, *(row for row in rows if row is not headline and row not in repeats)]
 
 
@@ -70,7 +68,7 @@ def _effects(answer: Answer) -> Iterator[Section]:
     everyone = (
         effect for effect in answer.effects if effect.segment is None and _is_supported(effect, answer)
     )
-    columns = ["", "Control", "Effect", "Lift", f"{words.level(answer)} interval", "p", "Worth"]
+    columns = ["", "Control", "Effect", "Lift", _interval_column(answer), "p", "Worth"]
     by_variant = grouped(everyone, lambda effect: effect.variant)
     for variant, effects in by_variant.items():
         lines = []
@@ -89,16 +87,25 @@ def _is_supported(effect: Effect, answer: Answer) -> bool:
     return design is None or effect.headline or answer.settings.get("designs") == [design]
 
 
+def _method_line(row: Effect | Calibration | Plan, *cells: str) -> Line:
+    return Line([("▸ " if row.headline else "  ") + row.method, *cells], row.headline)
+
+
+def _effect_cells(row: Numbers) -> list[str]:
+    return [amount(row.effect, "+"), percent(row.lift, "+"), interval(row), p_value(row.p)]
+
+
 def _effect_line(row: Effect) -> Line:
-    name = ("▸ " if row.headline else "  ") + row.method
-    numbers = [
-        amount(row.control_value),
-        amount(row.effect, "+"),
-        percent(row.lift, "+"),
-        interval(row),
-        p_value(row.p),
-    ]
-    return Line([name, *numbers, multiple(words.worth(row.variance_reduction))], row.headline)
+    worth = multiple(words.worth(row.variance_reduction))
+    return _method_line(row, amount(row.control_value), *_effect_cells(row), worth)
+
+
+def _interval_column(answer: Answer) -> str:
+    return f"{words.level(answer)} interval"
+
+
+def _by_comparison(rows: Iterable[Compared]) -> Iterable[tuple[tuple[str, str], list[Compared]]]:
+    return grouped(rows, lambda row: (row.metric, row.variant)).items()
 
 
 def _legend(answer: Answer) -> list[str]:
@@ -124,19 +131,11 @@ def _legend(answer: Answer) -> list[str]:
 
 
 def _rankers(answer: Answer) -> Iterator[Section]:
-    lines = [
-        Line(
-            [
-                row.ranker,
-                count(row.units),
-                amount(row.effect, "+"),
-                words.span(row.ci),
-                amount(row.outcome_when_shown),
-            ]
-        )
-        for row in answer.rankers
-    ]
-    columns = ["Ranker", "Units", "Causes", f"{words.level(answer)} interval", "When shown"]
+    lines = []
+    for row in answer.rankers:
+        numbers = amount(row.effect, "+"), words.span(row.ci), amount(row.outcome_when_shown)
+        lines.append(Line([row.ranker, count(row.units), *numbers]))
+    columns = ["Ranker", "Units", "Causes", _interval_column(answer), "When shown"]
     notes = _reasons((row.ranker, row.unavailable) for row in answer.rankers)
     yield Section("rankers", "Each ranker's own effect, per item served", columns, lines, notes)
 
@@ -148,30 +147,20 @@ def _trigger(answer: Answer) -> Iterator[Section]:
         checked = f" {sum(passed)} of {len(passed)} checks pass." if passed else ""
         note = f"{percent(coverage.units)} of units{sessions} trigger, under {coverage.scope} scope.{checked}"
         yield Section("trigger", "Trigger", [], [], [note])
-    several = len(answer.units) > 2
-    lines = [
-        Line([
-            " · ".join(filter(None, [check.metric, check.compares, check.variant if several else None])),
-            words.span(check.ci),
-            p_value(check.p),
-            "passes" if check.passed else "FAILS",
-        ])
-        for check in answer.checks
-    ]  # fmt: skip
-    columns = ["Should not differ", f"{words.level(answer)} interval", "p", ""]
+    lines = []
+    for check in answer.checks:
+        variant = check.variant if len(answer.units) > 2 else None
+        name = " · ".join(filter(None, [check.metric, check.compares, variant]))
+        outcome = "passes" if check.passed else "FAILS"
+        lines.append(Line([name, words.span(check.ci), p_value(check.p), outcome]))
+    columns = ["Should not differ", _interval_column(answer), "p", ""]
     note = "A check that passes proves nothing: its interval shows how large a difference could hide."
     yield Section("checks", "Checks", columns, lines, [note] if lines else [], brief=False)
 
 
 def _difference(answer: Answer, metric: str, variant: str, between: list[str], what: str) -> str:
-    p = next(
-        (
-            one.p
-            for one in answer.differences
-            if (one.metric, one.variant, one.between) == (metric, variant, between)
-        ),
-        None,
-    )
+    tests = (one for one in answer.differences if (one.metric, one.variant) == (metric, variant))
+    p = next((one.p for one in tests if one.between == between), None)
     return "" if p is None else f" (test of equal {what}: p {'' if p < 0.001 else '= '}{p_value(p)})"
 
 
@@ -181,31 +170,16 @@ def _heading(answer: Answer, metric: str, variant: str) -> str:
 
 def _segments(answer: Answer) -> Iterator[Section]:
     headlines = (effect for effect in answer.effects if effect.segment and effect.headline)
-    columns = ["", "Units", "Effect", "Lift", f"{words.level(answer)} interval", "p", "Corrected"]
+    columns = ["", "Units", "Effect", "Lift", _interval_column(answer), "p", "Corrected"]
     for by, effects in grouped(headlines, lambda effect: tuple(effect.segment or ())).items():
         lines = []
-        for (metric, variant), rows in grouped(
-            effects, lambda effect: (effect.metric, effect.variant)
-        ).items():
-            lines.append(
-                Line(
-                    [
-                        _heading(answer, metric, variant)
-                        + _difference(answer, metric, variant, list(by), "effects")
-                    ]
-                )
-            )
+        for (metric, variant), rows in _by_comparison(effects):
+            test = _difference(answer, metric, variant, list(by), "effects")
+            lines.append(Line([_heading(answer, metric, variant) + test]))
             for row in rows:
+                name = "  " + words.segment(row.segment or {})
                 units = count((row.control_units or 0) + (row.variant_units or 0))
-                numbers = [
-                    units,
-                    amount(row.effect, "+"),
-                    percent(row.lift, "+"),
-                    interval(row),
-                    p_value(row.p),
-                    p_value(row.p_adjusted),
-                ]
-                lines.append(Line(["  " + words.segment(row.segment or {}), *numbers]))
+                lines.append(Line([name, units, *_effect_cells(row), p_value(row.p_adjusted)]))
         notes = _reasons(
             (words.segment(row.segment or {}), row.unavailable) for row in effects if row.effect is None
         )
@@ -213,152 +187,87 @@ def _segments(answer: Answer) -> Iterator[Section]:
 
 
 def _strata(answer: Answer) -> Iterator[Section]:
-    shares_note = (
-        "Shares are of the units, the metric's total, the effect's variance and the headline's weight."
-    )
-    columns = ["Stratum", "Units", "Total", "Variance", "Weight", "Lift", f"{words.level(answer)} interval"]
-    for (metric, variant), rows in grouped(answer.strata, lambda row: (row.metric, row.variant)).items():
-        lines = []
+    note = "Shares are of the units, the metric's total, the effect's variance and the headline's weight."
+    columns = ["Stratum", "Units", "Total", "Variance", "Weight", "Lift", _interval_column(answer)]
+    for (metric, variant), rows in _by_comparison(answer.strata):
+        title, lines = f"Strata of {_heading(answer, metric, variant)}", []
         for row in rows:
-            shares = (
-                f"{share:.1%}" if share is not None else words.NONE
-                for share in (row.share_of_units, row.share_of_total, row.share_of_variance, row.weight)
-            )
-            lines.append(Line([row.stratum, *shares, percent(row.lift, "+"), interval(row)]))
-        yield Section(
-            "strata",
-            f"Strata of {_heading(answer, metric, variant)}",
-            columns,
-            lines,
-            [shares_note],
-            brief=False,
-        )
+            shares = row.share_of_units, row.share_of_total, row.share_of_variance, row.weight
+            cells = (words.NONE if share is None else f"{share:.1%}" for share in shares)
+            lines.append(Line([row.stratum, *cells, percent(row.lift, "+"), interval(row)]))
+        yield Section("strata", title, columns, lines, [note], brief=False)
 
 
 def _frozen(answer: Answer) -> Iterator[Section]:
-    for frozen in answer.frozen:
-        notes = [
-            "To fix these before the next experiment, put them in place of the metric's `cap` and `strata`."
-        ]
-        if frozen.capped_units is not None:
-            notes.insert(
-                0,
-                f"The cap changed {frozen.capped_units:,} units and took {percent(frozen.capped_share)} of "
-                "the total.",
-            )
-        yield Section("frozen", f"What {frozen.metric} used", [], [], notes, frozen.toml, brief=False)
+    advice = "To fix these before the next experiment, put them in place of the metric's `cap` and `strata`."
+    for one in answer.frozen:
+        taken = f"The cap changed {count(one.capped_units)} units and took {percent(one.capped_share)}"
+        notes = [advice] if one.capped_units is None else [f"{taken} of the total.", advice]
+        yield Section("frozen", f"What {one.metric} used", [], [], notes, one.toml, brief=False)
 
 
 def _halves(answer: Answer) -> Iterator[Section]:
-    lines = []
-    for (metric, variant), rows in grouped(answer.halves, lambda row: (row.metric, row.variant)).items():
-        lines.append(
-            Line(
-                [
-                    _heading(answer, metric, variant)
-                    + _difference(answer, metric, variant, ["first half", "second half"], "lifts")
-                ]
-            )
-        )
-        lines += [
-            Line([f"  {row.first_day} to {row.last_day}", percent(row.lift, "+"), interval(row)])
-            for row in rows
-        ]
-    yield Section(
-        "days",
-        "Over time: each half on its own",
-        ["", "Lift", f"{words.level(answer)} interval"],
-        lines,
-        brief=False,
-    )
+    columns, lines = ["", "Lift", _interval_column(answer)], []
+    for (metric, variant), rows in _by_comparison(answer.halves):
+        test = _difference(answer, metric, variant, ["first half", "second half"], "lifts")
+        lines.append(Line([_heading(answer, metric, variant) + test]))
+        for row in rows:
+            days = f"  {row.first_day} to {row.last_day}"
+            lines.append(Line([days, percent(row.lift, "+"), interval(row)]))
+    yield Section("days", "Over time: each half on its own", columns, lines, brief=False)
 
 
 def _days(answer: Answer) -> Iterator[Section]:
-    lines = []
-    for (metric, variant), rows in grouped(answer.daily, lambda row: (row.metric, row.variant)).items():
+    columns, lines = ["", "Lift", _interval_column(answer), "p"], []
+    for (metric, variant), rows in _by_comparison(answer.daily):
         lines.append(Line([_heading(answer, metric, variant)]))
-        lines += [
-            Line([f"  {row.last_day}", percent(row.lift, "+"), interval(row), p_value(row.p)]) for row in rows
-        ]
-    yield Section(
-        "daily",
-        "As it stood on each day",
-        ["", "Lift", f"{words.level(answer)} interval", "p"],
-        lines,
-        brief=False,
-    )
+        for row in rows:
+            lines.append(Line([f"  {row.last_day}", percent(row.lift, "+"), interval(row), p_value(row.p)]))
+    yield Section("daily", "As it stood on each day", columns, lines, brief=False)
 
 
 def _calibration(answer: Answer) -> Iterator[Section]:
-    lines = []
+    if not answer.calibration:
+        return
+    settings, lines = answer.settings, []
     for metric, rows in grouped(answer.calibration, lambda row: row.metric).items():
         lift = next((row.lift for row in rows if row.lift is not None), None)
-        lines.append(
-            Line([metric + ("" if lift is None else f", with a lift of {percent(lift, '+')} injected")])
-        )
+        injected = "" if lift is None else f", with a lift of {percent(lift, '+')} injected"
+        lines.append(Line([metric + injected]))
         for row in rows:
-            rates = [
-                with_error(getattr(row, name), getattr(row, f"{name}_error"))
-                for name in ("false_wins", "false_losses", "coverage", "power")
-            ]
-            name = ("▸ " if row.headline else "  ") + row.method
-            lines.append(
-                Line(
-                    [name, *rates, percent(row.detectable_lift), multiple(row.traffic_multiple)], row.headline
-                )
-            )
-    if lines:
-        settings = answer.settings
-        notes = _reasons((f"{row.metric} {row.method}", row.unavailable) for row in answer.calibration)
-        notes.append(
-            f"False wins and losses should each be near {percent(settings['alpha'] / 2)}, and coverage near "
-            f"{words.level(answer)}. ± is the simulation's own error. Detects: the lift for 80% power. "
-            "Worth: the traffic that raw needs to match."
-        )
-        title = f"{settings['splits']:,} random splits, {percent(settings['share'])} to treatment"
-        yield Section(
-            "calibration",
-            title,
-            ["", "False wins", "Losses", "Coverage", "Power", "Detects", "Worth"],
-            lines,
-            notes,
-        )
+            names = "false_wins", "false_losses", "coverage", "power"
+            rates = [with_error(getattr(row, name), getattr(row, f"{name}_error")) for name in names]
+            worth = multiple(row.traffic_multiple)
+            lines.append(_method_line(row, *rates, percent(row.detectable_lift), worth))
+    notes = _reasons((f"{row.metric} {row.method}", row.unavailable) for row in answer.calibration)
+    notes.append(
+        f"False wins and losses should each be near {percent(settings['alpha'] / 2)}, and coverage near "
+        f"{words.level(answer)}. ± is the simulation's own error. Detects: the lift for 80% power. "
+        "Worth: the traffic that raw needs to match."
+    )
+    title = f"{settings['splits']:,} random splits, {percent(settings['share'])} to treatment"
+    columns = ["", "False wins", "Losses", "Coverage", "Power", "Detects", "Worth"]
+    yield Section("calibration", title, columns, lines, notes)
 
 
 def _plan(answer: Answer) -> Iterator[Section]:
-    lines = []
+    if not answer.plan:
+        return
+    settings, lines = answer.settings, []
     for metric, rows in grouped(answer.plan, lambda row: row.metric).items():
-        lines.append(
-            Line([metric + ("" if rows[0].lift is None else f", for a lift of {percent(rows[0].lift, '+')}")])
-        )
+        sought = "" if rows[0].lift is None else f", for a lift of {percent(rows[0].lift, '+')}"
+        lines.append(Line([metric + sought]))
         for row in rows:
-            name = ("▸ " if row.headline else "  ") + row.method
-            lines.append(
-                Line(
-                    [
-                        name,
-                        count(row.units),
-                        count(row.days),
-                        count(row.units_by_then),
-                        percent(row.detectable_lift),
-                    ],
-                    row.headline,
-                )
-            )
-    if lines:
-        settings = answer.settings
-        watched = (
-            f"an experiment of {settings['days']} days" if settings.get("days") else "a table like this one"
-        )
-        notes = _reasons((f"{row.metric} {row.method}", row.unavailable) for row in answer.plan)
-        notes.append(
-            f"Units needed, and the smallest lift that it detects, are for {watched}. "
-            "Days come from replaying history."
-        )
-        code = f"planned_units = {settings['planned_units']}" if settings.get("planned_units") else ""
-        title = f"For {percent(settings['power'])} power at the {words.level(answer)} level" + (
-            ", looking at any time" if settings["sequential"] else ""
-        )
-        yield Section(
-            "plan", title, ["", "Units needed", "Days needed", "Units by then", "Detects"], lines, notes, code
-        )
+            counts = map(count, (row.units, row.days, row.units_by_then))
+            lines.append(_method_line(row, *counts, percent(row.detectable_lift)))
+    watched = f"an experiment of {settings['days']} days" if settings.get("days") else "a table like this one"
+    notes = _reasons((f"{row.metric} {row.method}", row.unavailable) for row in answer.plan)
+    notes.append(
+        f"Units needed, and the smallest lift that it detects, are for {watched}. "
+        "Days come from replaying history."
+    )
+    code = f"planned_units = {settings['planned_units']}" if settings.get("planned_units") else ""
+    title = f"For {percent(settings['power'])} power at the {words.level(answer)} level"
+    title += ", looking at any time" if settings["sequential"] else ""
+    columns = ["", "Units needed", "Days needed", "Units by then", "Detects"]
+    yield Section("plan", title, columns, lines, notes, code)

@@ -2,16 +2,17 @@
 
 import io
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import groupby
 
 from rich.cells import cell_len
 from rich.console import Console, RenderableType
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
-from undilute.records import Answer
+from undilute.records import Answer, Finding, Verdict
 from undilute.report import words
-from undilute.report.sections import Section, sections
+from undilute.report.sections import Line, Section, sections
 from undilute.report.words import printable
 
 _STYLES = {
@@ -23,6 +24,7 @@ _STYLES = {
 }
 _SEVERITIES = ("invalid", "warning", "info")
 _WIDTH = 80
+_NAME = 12  # the least room for a name
 _LONGEST_BRIEF = 30  # lines of segments
 
 
@@ -55,13 +57,7 @@ def show(answer: Answer, console: Console, *, details: bool = False) -> None:
 
 def _parts(answer: Answer, width: int, details: bool) -> Iterator[RenderableType]:
     if answer.verdicts:
-        labels = [verdict.decision.replace("_", " ").upper() for verdict in answer.verdicts]
-        yield _labelled(
-            [
-                (label, _STYLES.get(v.decision, "bold"), f"{v.variant}: {v.reason}")
-                for label, v in zip(labels, answer.verdicts, strict=True)
-            ]
-        )
+        yield _labelled(map(_verdict, answer.verdicts))
         yield ""
     yield Text.assemble(
         (printable(f"{answer.name}. " if answer.name else ""), "bold"), printable(words.subtitle(answer))
@@ -78,59 +74,55 @@ def _parts(answer: Answer, width: int, details: bool) -> Iterator[RenderableType
     if answer.findings:
         yield ""
         ordered = sorted(answer.findings, key=lambda finding: _SEVERITIES.index(finding.severity))
-        yield _labelled(
-            [
-                (
-                    f.severity,
-                    _STYLES[f.severity],
-                    f"{f.code}{f' ({f.metric})' if f.metric else ''}: {f.message}",
-                )
-                for f in ordered
-            ]
-        )
+        yield _labelled(map(_finding, ordered))
     if hidden := dict.fromkeys(
         one.topic for one in every if one not in shown and one.topic not in ("frozen", "daily")
     ):
         yield Text(f"\nMore on {', '.join(hidden)}: --details, or the report (--html, to_html()).", "dim")
 
 
-def _labelled(entries: list[tuple[str, str, str]]) -> Table:
-    grid = Table.grid(padding=(0, 2))
-    grid.add_column(no_wrap=True)
-    grid.add_column(overflow="fold")
-    for label, style, message in entries:
-        grid.add_row(Text(label, style), Text(printable(message)))
+def _verdict(verdict: Verdict) -> tuple[Text, str]:
+    label = Text(verdict.decision.replace("_", " ").upper(), _STYLES.get(verdict.decision, "bold"))
+    return label, f"{verdict.variant}: {verdict.reason}"
+
+
+def _finding(finding: Finding) -> tuple[Text, str]:
+    about = f"{finding.code} ({finding.metric})" if finding.metric else finding.code
+    return Text(finding.severity, _STYLES[finding.severity]), f"{about}: {finding.message}"
+
+
+def _labelled(entries: Iterable[tuple[Text, str]]) -> Table:
+    grid = Table.grid(Column(no_wrap=True), Column(overflow="fold"), padding=(0, 2))
+    for label, message in entries:
+        grid.add_row(label, Text(printable(message)))
     return grid
 
 
 def lay_out(section: Section, width: int) -> Iterator[RenderableType]:
-    """Numbers are never cut short. A name that is too long takes a line of its own."""
+    """Numbers are never cut short. A name that is too long for its column wraps."""
     yield Text(printable(section.title), "bold underline")
-    rows = [
-        [printable(cell) for cell in cells]
-        for cells in (section.columns, *(line.cells for line in section.lines))
-    ]
-    widths = [
-        max(map(cell_len, column)) for column in zip(*(row for row in rows if len(row) > 1), strict=True)
-    ]
-    gap = 2 if sum(widths[1:]) + 2 * len(widths) + min([*widths[:1], 10]) <= width else 1
-    styles = ["dim", *("bold" if line.strong or len(line.cells) == 1 else "" for line in section.lines)]
-    for row, style in zip(rows, styles, strict=True):
-        if len(row) > 1:
-            numbers = "".join(
-                " " * (gap + size - cell_len(cell)) + cell
-                for cell, size in zip(row[1:], widths[1:], strict=True)
-            )
-            room = max(min(widths[0], width - cell_len(numbers)), 0)
-            name = (
-                row[0] + " " * (room - cell_len(row[0]))
-                if cell_len(row[0]) <= room
-                else f"{row[0]}\n{' ' * room}"
-            )
-            yield Text(name + numbers, style)
-        elif row:
-            yield Text(row[0], style)
+    lines = [(Line(section.columns), "dim"), *((one, "bold" if one.strong else "") for one in section.lines)]
+    rows = (line.cells for line, _ in lines if len(line.cells) > 1)
+    widths = [max(cell_len(printable(cell)) for cell in column) for column in zip(*rows, strict=True)]
+    # Rich has no cell that spans a table, so each run of rows between two headings is a grid.
+    for is_row, run in groupby(lines, lambda pair: len(pair[0].cells) > 1):
+        if is_row:
+            yield _grid(run, widths, width)
+        else:
+            yield from (Text(printable(cell), "bold") for line, _ in run for cell in line.cells)
     for note in section.notes:
         yield Text(printable(note), "" if section.topic == "trigger" else "dim")
     for line in section.code.splitlines():
         yield Text(printable(line), no_wrap=True, overflow="ignore")
+
+
+def _grid(lines: Iterable[tuple[Line, str]], widths: list[int], width: int) -> Table:
+    names, numbers = widths[0], widths[1:]
+    gap = 2 if sum(numbers) + 2 * len(numbers) + min(names, _NAME) <= width else 1
+    room = min(names, max(width - sum(numbers) - gap * len(numbers), _NAME))
+    columns = (Column(width=size + gap, justify="right") for size in numbers)
+    grid = Table.grid(Column(width=room, overflow="fold"), *columns)
+    grid.width = room + sum(numbers) + gap * len(numbers)
+    for line, style in lines:
+        grid.add_row(*(Text(printable(cell)) for cell in line.cells), style=style)
+    return grid

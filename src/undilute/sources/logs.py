@@ -8,11 +8,11 @@ from datetime import date
 
 from undilute.columns import ONE, Column
 from undilute.engines.dialect import Dialect
-from undilute.engines.sql import Stage, nested, select, when
+from undilute.engines.sql import Stage, nested, select
 from undilute.metrics.kind import MetricKind
 from undilute.sources.activity import Activity
 from undilute.sources.clocks import Clock
-from undilute.sources.tables import Table, cleaned
+from undilute.sources.tables import Table, cleaned, operand
 
 
 @dataclass(frozen=True)
@@ -76,21 +76,13 @@ class Log:
         return fires_in_sessions or any(measure.per_session for measure in self.measures)
 
 
-def _operand(table: Table, name: str, dialect: Dialect) -> str:
-    """For users' expressions: whole numbers cannot overflow, and decimals stay exact for `a + b = c`."""
-    column, kind = dialect.quote(name), table.columns[name]
-    if kind == "float":
-        return when(f"{cleaned(table, name, dialect)} IS NOT NULL", column)
-    return f"CAST({column} AS BIGINT)" if kind == "integer" else column
-
-
 def rows(log: Log, dialect: Dialect, *, raw: bool = False) -> Stage:
     """`raw` leaves NaN in the columns that are used as they are, since most have none."""
     columns = {
         dialect.quote(name): dialect.quote(name) if raw else cleaned(log.table, name, dialect)
         for name in sorted(log.read)
     }
-    columns |= {dialect.quote(name): _operand(log.table, name, dialect) for name in sorted(log.computed)}
+    columns |= {dialect.quote(name): operand(log.table, name, dialect) for name in sorted(log.computed)}
     ours = {"__unit": log.unit, "__session": log.session, "__id": log.id, "__variant": log.variant}
     if log.clock:
         ours |= {"__start": log.clock.start(dialect), "__time": log.clock.last(dialect)}

@@ -1,7 +1,7 @@
 """What we know of a source's columns, and how we need them read."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal
 
 from undilute.errors import UndiluteError, suggestion
@@ -75,3 +75,18 @@ def cleaned(table: Table, name: str, dialect: "Dialect") -> str:
     """NaN is missing."""
     column = dialect.quote(name)
     return dialect.without_nan(dialect.as_double(column)) if table.columns[name] == "float" else column
+
+
+def operand(table: Table, name: str, dialect: "Dialect") -> str:
+    """For users' expressions: whole numbers cannot overflow, and decimals stay exact for `a + b = c`."""
+    column, kind = dialect.quote(name), table.columns[name]
+    if kind == "float":
+        return f"CASE WHEN {cleaned(table, name, dialect)} IS NOT NULL THEN {column} END"
+    return f"CAST({column} AS BIGINT)" if kind == "integer" else column
+
+
+def with_operands(table: Table, names: Iterable[str], dialect: "Dialect") -> Table:
+    """Where these columns hold NaN they are missing, and so not larger than every number."""
+    floats = {name: operand(table, name, dialect) for name in names if table.columns[name] == "float"}
+    listed = (f"{floats.get(name, dialect.quote(name))} AS {dialect.quote(name)}" for name in table.columns)
+    return replace(table, sql=f"(SELECT {', '.join(listed)} FROM {table.sql} AS source)") if floats else table

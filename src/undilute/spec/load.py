@@ -1,13 +1,13 @@
 """Reading a spec from a file or a dict, and writing its values back as TOML."""
 
-import json
 import os
-import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+import tomli_w
 
 from undilute import limits
 from undilute.errors import UndiluteError
@@ -57,23 +57,22 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 def toml_key(key: str) -> str:
-    return key if re.fullmatch(r"[\w-]+", key, re.ASCII) else toml_value(key)
+    import tomlkit
+
+    return tomlkit.key(key).as_string()
 
 
-def toml_value(value: object) -> str:
+def toml_value(value: Any) -> str:
+    """On one line, for users to paste."""
+    import tomlkit
+
     if isinstance(value, dict):
         return "{ " + ", ".join(f"{toml_key(key)} = {toml_value(item)}" for key, item in value.items()) + " }"
     if isinstance(value, list | tuple):
         return "[" + ", ".join(map(toml_value, value)) + "]"
-    return json.dumps(value, ensure_ascii=False) if isinstance(value, str | bool) else str(value)
+    return str(tomlkit.item(value).as_string())
 
 
 def to_toml(experiment: Experiment) -> str:
-    sections = experiment.model_dump(exclude_defaults=True)
-    lines = [f"name = {toml_value(sections.pop('name'))}", ""] if "name" in sections else []
-    for section, keys in sections.items():
-        named = section in ("events", "metrics")
-        for name, table in keys.items() if named else [("", keys)]:
-            lines.append(f"[{section}.{toml_key(name)}]" if named else f"[{section}]")
-            lines += [*(f"{key} = {toml_value(value)}" for key, value in table.items()), ""]
-    return "\n".join(lines)
+    """tomlkit takes longer to write a whole spec than a small analysis takes to run."""
+    return tomli_w.dumps(experiment.model_dump(exclude_defaults=True))
