@@ -17,6 +17,24 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def use_kernel(monkeypatch):
+    """Small tables go the way of large ones, in many blocks."""
+    monkeypatch.setattr("undilute.engines.duck.LARGE", 0)
+    monkeypatch.setattr("undilute.units.arrays.reading.SMALL", 0)
+    monkeypatch.setattr("undilute.units.arrays.stores._MOST_ROWS", 2_500)
+
+
+@pytest.fixture
+def kernel(monkeypatch):
+    use_kernel(monkeypatch)
+
+
+@pytest.fixture(autouse=True)
+def kernel_everywhere(monkeypatch):
+    if os.environ.get("UNDILUTE_KERNEL"):
+        use_kernel(monkeypatch)
+
+
 @pytest.fixture(scope="session")
 def datasets():
     folder = os.environ.get("UNDILUTE_DATASETS")

@@ -5,9 +5,13 @@ A condition is a column of 1 and 0.
 """
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from enum import IntEnum
+from typing import Any, TypeVar
 
-CONDITIONS = frozenset({">", "=", "<>", "and", "or", "not", "present", "finite", "in", "given condition"})
+CONDITIONS = frozenset(
+    {">", ">=", "=", "<>", "and", "or", "not", "present", "finite", "in", "given condition"}
+)
+LEAVES = frozenset({"name", "given", "given condition"})
 
 
 class Column:
@@ -82,6 +86,9 @@ class Column:
     def __lt__(self, other: "Operand") -> "Column":
         return _column(other) > self
 
+    def __ge__(self, other: "Operand") -> "Column":
+        return Column(">=", self, _column(other))
+
     def equals(self, other: "Operand | str") -> "Column":
         return Column("=", self, _column(other))
 
@@ -137,6 +144,13 @@ class Column:
         column.support, column.presence = self.support, presence
         return column
 
+    @property
+    def leaves(self) -> "set[Column]":
+        """The named columns and users' expressions that it is made of."""
+        if self.op in LEAVES:
+            return {self}
+        return set().union(*(one.leaves for one in self.inputs if isinstance(one, Column)))
+
     def renamed(self, names: dict[str, str]) -> "Column":
         if self.op == "name":
             return named(names.get(self.inputs[0], self.inputs[0]), may_miss=self.may_miss)
@@ -145,6 +159,7 @@ class Column:
 
 
 Operand = Column | float
+Case = TypeVar("Case", bound=IntEnum)
 Pair = tuple[Column, Column]  # a numerator and a denominator
 
 
@@ -210,3 +225,13 @@ def choice(column: Column, values: Iterable[int | str], results: Sequence[Column
         return results[0]
     cases = (one for pair in zip(map(constant, values), results, strict=True) for one in pair)
     return Column("choice", column, *cases)
+
+
+def first_of(cases: dict[Case, Column]) -> Column:
+    """The number of the first condition that holds, or 0."""
+    possible = [one for case, condition in cases.items() if condition != ZERO for one in (condition, case)]
+    return Column("first", *possible) if possible else ZERO
+
+
+def names_in(columns: Iterable[Column]) -> list[str]:
+    return sorted({leaf.inputs[0] for column in columns for leaf in column.leaves})

@@ -19,7 +19,7 @@ from undilute.spec import values
 from undilute.stats.moments import DENOMINATOR, NUMERATOR
 from undilute.stats.sequential import Bound
 from undilute.units.building import Units
-from undilute.units.table import FROM_DAY, UNTIL_DAY, UnitTable
+from undilute.units.table import FROM_DAY, UNTIL_DAY, UnitTable, in_half
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,9 @@ def report(units: Units, metrics: list[MetricPlan], bound: Bound, answer: Answer
         return
     recipes = [recipe_of(headline_of(metric), metric) for metric in metrics]
     summaries, spans = calendar.summarise(units.table, recipes), [(0, day) for day in range(calendar.days)]
-    table, names = units.table.by_half(calendar.first_day, calendar.days)
+    table = units.table.by_half(calendar.first_day, calendar.days)
+    growing = [name for source in units.plan.added for name in source.growing]
+    names = [{name: in_half(half, name) for name in growing} for half in range(2)]
     for metric, recipe in zip(metrics, recipes, strict=True):
         answer.daily += calendar.periods(metric.name, summaries[recipe], units.labels, spans, bound)
         if calendar.days > 1:

@@ -63,7 +63,7 @@ def _finest(units: Units) -> Entries:
     slots = {
         int(coarse.moments[cut - back]) for cut in coarse.changes(units.plan.span.zone) for back in (0, 1)
     }
-    fine = [units.entries(SECOND, slot, slot + SLOT) for slot in slots]
+    fine = [units.entries(SECOND, (slot, slot + SLOT)) for slot in slots]
     return Entries.of(np.vstack([rows[~np.isin(rows[:, 0], list(slots))], *fine]), len(units.labels))
 
 

@@ -149,8 +149,7 @@ def _clock(engine: Engine, table: Table, request: Request) -> tuple[Clock | None
     if not table.lookup("time"):
         return None, None
     clock = clocks.read(engine, table, "time", request.span.zone, request.outcomes.resolution)
-    clock = clocks.with_tick(engine, table, clock)
-    active = activity.read(engine, table, clock, SECOND)
+    active = activity.read(engine, table, clock)
     return active.doubting(clock, SECOND), active
 
 

@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Container, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ import duckdb
 
 from undilute.engines.base import Engine, Options, Row
 from undilute.engines.dialect import Dialect
-from undilute.engines.sql import nested, number, select
+from undilute.engines.sql import Stage, nested, number, select
 from undilute.errors import UndiluteError, suggestion
 from undilute.sources import files, frames, locations, queries, text
 from undilute.sources.expressions import one_statement
@@ -33,6 +33,7 @@ _TYPES: dict[str, ColumnType] = {
     "TIMESTAMP WITH TIME ZONE|TIMESTAMPTZ.*": "instant",
 }
 _FIRST_ROWS = 20_000  # of a text file, from which its casts are guessed
+LARGE = 2_000_000  # rows. On fewer, SQL has finished before Numba is imported.
 
 _Database = tuple[duckdb.DuckDBPyConnection, Path]  # and the folder that it spills to
 # Starting a database takes as long as a small analysis.
@@ -72,6 +73,8 @@ class DuckDB(Engine):
         self._layouts: dict[str, list[files.Headers]] = {}  # of the files behind each scan or query
         self._passed_on: dict[str, files.TextFile] = {}  # a text file behind rows that are still its text
         self._frames: dict[str, str] = {}
+        self._views: dict[str, Any] = {}  # the frame behind each
+        self._rows: dict[str, int] = {}
         self._given = connection
 
     def _start(self) -> None:
@@ -114,7 +117,7 @@ class DuckDB(Engine):
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except duckdb.Error as error:
+        except (duckdb.Error, OSError) as error:  # Arrow's reader passes DuckDB's on as OSError
             raise UndiluteError(_message(error)) from None
         except RuntimeError as error:
             if isinstance(error.__cause__, KeyboardInterrupt) or "interrupted" in str(error):
@@ -125,6 +128,50 @@ class DuckDB(Engine):
     def _run(self, sql: str) -> list[Row]:
         with self._explained():
             return self.connection.execute(sql).fetchall()
+
+    def arrays(self, sql: str, *inputs: Stage) -> dict[str, Any]:
+        """A small answer, by column. NumPy masks what is missing."""
+        sql = self._complete(sql, inputs)
+        with self._explained():
+            return dict(self.connection.execute(sql).fetchnumpy())
+
+    def batches(self, sql: str, *inputs: Stage, rows: int) -> Iterator[Any]:
+        """A large answer, as Arrow's batches. No other query may run until the last is read."""
+        sql = self._complete(sql, inputs)
+        with self._explained(), self.connection.sql(sql).to_arrow_reader(rows) as reader:
+            yield from reader
+
+    def exact_type(self, sql: str, stage: Stage) -> str:
+        sql = self._complete(f"SELECT {sql} FROM {stage}", [stage])
+        with self._explained():
+            return str(self.connection.sql(sql).types[0])
+
+    def rows(self, table: Table) -> int:
+        if table.sql not in self._rows:
+            [(self._rows[table.sql],)] = self._run(f"SELECT COUNT(*) FROM {table.sql} AS source")
+        return self._rows[table.sql]
+
+    def is_large(self, table: Table) -> bool:
+        return self.rows(table) >= LARGE
+
+    @cached_property
+    def threads(self) -> int:
+        return int(self._run("SELECT current_setting('threads')")[0][0])
+
+    def free_memory(self) -> int:
+        """The bytes that the limit leaves, beside the tables that DuckDB holds."""
+        limit = "parse_formatted_bytes(current_setting('memory_limit'))"
+        return int(self._run(f"SELECT {limit} - SUM(memory_usage_bytes) FROM duckdb_memory()")[0][0])
+
+    def scratch(self) -> Path:
+        """A new folder, which is removed afterwards."""
+        return Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="undilute-")))
+
+    def frame_behind(self, table: Table) -> Any:
+        """The frame that a table is, if queries give its rows in their order. Otherwise None."""
+        frame = self._views.get(table.sql)
+        ordered = frame is not None and self._run("SELECT current_setting('preserve_insertion_order')")[0][0]
+        return frame if ordered else None
 
     def describe(self, sql: str) -> dict[str, ColumnType]:
         with self._explained():
@@ -221,7 +268,8 @@ class DuckDB(Engine):
             raise UndiluteError(f"tables[{name!r}] must be a frame. Name a file in the spec's `table`.")
         view = self._fresh_name()
         try:
-            self.connection.register(view, frames.scannable(frame))
+            self._views[view] = frames.scannable(frame)
+            self.connection.register(view, self._views[view])
         except (duckdb.Error, TypeError, ValueError) as error:
             raise UndiluteError(
                 f"tables[{name!r}] is not a frame that DuckDB can read: {_message(error)}"

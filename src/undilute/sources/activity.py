@@ -7,7 +7,9 @@ from itertools import pairwise
 
 import numpy as np
 
+from undilute.engines import arrow
 from undilute.engines.base import Engine
+from undilute.engines.duck import DuckDB
 from undilute.engines.sql import nested, number, select, when
 from undilute.records import CHECK_ALPHA
 from undilute.sources.clocks import Clock
@@ -17,6 +19,7 @@ from undilute.spec.values import DAY, HOUR, MINUTE, SECOND
 from undilute.stats.moments import Array
 
 SLOT = 15 * MINUTE  # every zone's day begins on one
+_STEPS = 1_000, SECOND, MINUTE, 5 * MINUTE, 10 * MINUTE, SLOT
 _EPOCH = date(1970, 1, 1)
 # A busy midnight hour may hold twice its share of an hourly log. Over three times is another kind of row.
 _EXCESS = 3
@@ -42,6 +45,23 @@ class Activity:
         return np.asarray(np.interp(moments, edges.ravel(), np.stack([after - self.rows, after], 1).ravel()))
 
     @property
+    def tick(self) -> int:
+        """The longest step of up to a day that every time is on, by UTC's clock or the zone's."""
+        rows, on_step = self.rows.sum(), self.on_step
+        if self.on_slot.sum() == rows:
+            clocks = self.starts, self.starts + values.offset(self.zone) % HOUR
+            grids = [(DAY, self.starts), *((step, own) for step in (HOUR, 2 * SLOT) for own in clocks)]
+            return next((step for step, starts in grids if not (starts % step).any()), SLOT)
+        # In a zone that is three quarters of an hour from UTC, no time is on UTC's ten minutes.
+        if (
+            on_step[5 * MINUTE] == rows
+            and not on_step[10 * MINUTE]
+            and values.offset(self.zone) % (10 * MINUTE)
+        ):
+            return 10 * MINUTE
+        return max((step for step, count in on_step.items() if count == rows), default=1)
+
+    @property
     def _shared_step(self) -> int:
         """The gap between times, if all rows crowd on a few: every six hours, or another zone's midnights."""
         if len(self.starts) < _CROWD or self.on_slot.sum() < max(self.rows.sum(), _CROWD * len(self.starts)):
@@ -62,17 +82,17 @@ class Activity:
         return stop if math.exp(-due) < CHECK_ALPHA else day_end
 
     def doubting(self, clock: Clock, finest: int) -> Clock:
-        """The clock, knowing the steps above `finest` on which more times fall than chance explains."""
+        """The clock, knowing its tick and the steps above `finest` that too many times fall on."""
         if clock.daily or clock.declared:
             return clock
-        clock = replace(clock, tick=max(clock.tick, self._shared_step))
+        clock = replace(clock, tick=max(self.tick, self._shared_step))
         # An hour or a day may be UTC's or the zone's.
         hours = self.starts % HOUR == 0, (self.starts + values.offset(self.zone)) % HOUR == 0
         days = (
             self.starts % DAY == 0,
             local_days(self.starts, self.zone) > local_days(self.starts - 1, self.zone),
         )
-        counts = self.on_step | {
+        counts = {step: self.on_step[step] for step in (SECOND, MINUTE) if step >= finest} | {
             SLOT: self.on_slot.sum(),
             HOUR: max(self.on_slot[grid].sum() for grid in hours),
             DAY: max(self.on_slot[grid].sum() for grid in days),
@@ -89,18 +109,41 @@ class Activity:
         return replace(clock, doubted=tuple(step for step in doubted if step > finest))
 
 
-def read(engine: Engine, table: Table, clock: Clock, finest: int = SLOT) -> Activity:
-    """`finest` is the step of the clock that this one is set against. Shorter ones cannot matter."""
-    steps = [step for step in (SECOND, MINUTE) if step >= finest and step > clock.tick]
-    counts = "".join(f", COUNT({when(f'moment % {step} = 0', '1')})" for step in (SLOT, *steps))
-    moments = select({"moment": clock.start(engine.dialect)}, f"{table.sql} AS source")
-    found = engine.fetch(
-        f"SELECT {slot_of('moment')}, COUNT(*){counts} FROM {nested(moments, 'moments')} "
-        "WHERE moment IS NOT NULL GROUP BY 1 ORDER BY 1"
-    )
-    slots, rows, on_slot, *on_step = np.array(found, np.int64).reshape(len(found), 3 + len(steps)).T
-    totals = {step: int(count.sum()) for step, count in zip(steps, on_step, strict=True)}
-    return Activity(clock.zone, slots * SLOT, rows, on_slot, totals)
+def read(engine: Engine, table: Table, clock: Clock) -> Activity:
+    rows = f"{table.sql} AS source"
+    moments = nested(select({"moment": clock.start(engine.dialect)}, rows), "moments")
+    if isinstance(engine, DuckDB) and engine.is_large(table):
+        found = _streamed(engine, f"SELECT moment FROM {moments}")
+    else:
+        counts = ", ".join(f"COUNT({when(f'moment % {step} = 0', '1')})" for step in _STEPS)
+        sql = f"SELECT {slot_of('moment')}, COUNT(*), {counts} FROM {moments} WHERE moment IS NOT NULL"
+        found = np.array(engine.fetch(f"{sql} GROUP BY 1 ORDER BY 1"), np.int64)
+    slots, counted, *on_step, on_slot = found.reshape(-1, 2 + len(_STEPS)).T
+    totals = {step: int(count.sum()) for step, count in zip(_STEPS, on_step, strict=False)}
+    return Activity(clock.zone, slots * SLOT, counted, on_slot, totals)
+
+
+def _streamed(engine: DuckDB, sql: str) -> Array:
+    """The same counts, several times as fast."""
+    from undilute import loops
+
+    slots, counts = np.zeros(0, np.int64), np.zeros((0, 1 + len(_STEPS)), np.int64)
+    for batch in engine.batches(sql, rows=2**16):
+        moments = arrow.stored(batch[0].drop_null() if batch[0].null_count else batch[0])
+        own = moments // SLOT
+        first, last = (own.min(), own.max()) if len(own) else (0, -1)
+        # A stray time can make the range of slots far longer than the batch.
+        seen, places = (
+            (np.arange(first, last + 1), own - first)
+            if last - first < len(own)
+            else np.unique(own, return_inverse=True)
+        )
+        loops.count_steps(moments, places, added := np.zeros((len(seen), counts.shape[1]), np.int64))
+        if len(new := np.setdiff1d(seen, slots, assume_unique=True)):
+            before = slots.searchsorted(new)
+            slots, counts = np.insert(slots, before, new), np.insert(counts, before, 0, 0)
+        counts[slots.searchsorted(seen)] += added
+    return np.column_stack([slots, counts])[counts[:, 0] > 0]
 
 
 def slot_of(moment: str, length: int = SLOT) -> str:

@@ -15,7 +15,6 @@ from undilute.spec.values import DAY, HOUR, MINUTE, SECOND
 _STEPS = {1e8: 1e6, 1e11: 1e3, 1e14: 1.0, 1e17: 1e-3}
 # As a count, 2026020314 would be in 2034 and 202602031405 in 1976.
 _YEAR_FIRST = re.compile(r"20\d\d(0[1-9]|1[0-2])([0-2]\d|3[01])([01]\d|2[0-3])([0-5]\d)?")
-_TICKS = (DAY, HOUR, 30 * MINUTE, 15 * MINUTE, 10 * MINUTE, 5 * MINUTE, MINUTE, SECOND, 1_000)
 
 
 @dataclass(frozen=True)
@@ -128,16 +127,6 @@ def _step(engine: Engine, table: Table, column: str) -> float:
         f"{column!r} holds numbers from {low} to {high}, which are not seconds, milliseconds or microseconds "
         'since 1970. Turn them into dates in a `query` or, in a CSV, set `date_format`, like "%Y%m%d".'
     )
-
-
-def with_tick(engine: Engine, table: Table, clock: Clock, finest: int = 1) -> Clock:
-    """The clock, knowing the longest step above `finest` that divides every one of its times."""
-    if clock.daily or clock.declared:
-        return clock
-    for tick in (tick for tick in _TICKS if tick > finest):
-        if any(_all_rows(engine, table, grid) for grid in clock.grids(tick, engine.dialect)):
-            return replace(clock, tick=tick)
-    return clock
 
 
 def extreme(engine: Engine, table: Table, clock: Clock, function: str) -> int | None:

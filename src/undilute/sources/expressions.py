@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from undilute import limits
 from undilute.engines.dialect import Dialect
 from undilute.errors import UndiluteError
-from undilute.sources.tables import Role, Table
+from undilute.sources.tables import NUMERIC, Role, Table
 
 if TYPE_CHECKING:
     from sqlglot import exp
@@ -34,6 +34,7 @@ class Expression:
     columns: tuple[str, ...]
     uses: tuple[tuple[str, Role], ...] = ()  # each column as the source names it, and how it must be read
     column: str | None = None  # set if the expression is just a column
+    aggregate: tuple[str, str] | None = None  # its function and argument, if it is just one of a plain value
 
 
 def read(
@@ -65,10 +66,11 @@ def read(
     sql = text
     if per_session:
         _aggregate_booleans(tree, table, dialect)
+    aggregate = _plain_aggregate(tree, table, dialect) if per_session else None
     changed = [_boolean_arithmetic(tree, table), _wide_products(tree, table), per_session]
     if any(changed) or dialect.name != "duckdb" or any(one not in text or "." in one for one in columns):
         sql = _portable(tree, where, dialect).sql(dialect.name, comments=False)
-    return Expression(text, f"({sql}\n)" if "--" in sql else f"({sql})", columns, uses)
+    return Expression(text, f"({sql}\n)" if "--" in sql else f"({sql})", columns, uses, None, aggregate)
 
 
 def _bare(text: str, column: str, role: Role, table: Table, dialect: Dialect) -> Expression:
@@ -238,6 +240,24 @@ def _aggregate_booleans(tree: "exp.Expr", table: Table, dialect: Dialect) -> Non
             aggregate.replace(
                 (exp.LogicalOr if isinstance(aggregate, exp.Max) else exp.LogicalAnd)(this=inner)
             )
+
+
+def _plain_aggregate(tree: "exp.Expr", table: Table, dialect: Dialect) -> tuple[str, str] | None:
+    """The kernel can take these itself. Arithmetic might give NaN, which SQL would treat in its own way."""
+    from sqlglot import exp
+
+    if not isinstance(tree, exp.Sum | exp.Avg | exp.Max | exp.Min | exp.Count) or tree.expressions:
+        return None
+    inner = tree.this
+    if isinstance(inner, exp.Star):
+        return tree.key, "1"
+    is_number = isinstance(inner, exp.Column) and table.columns.get(inner.name) in NUMERIC
+    is_flag = isinstance(inner, exp.Cast) and _is_boolean(inner.this, table)
+    return (
+        (tree.key, dialect.as_double(inner.sql(dialect.name, comments=False)))
+        if is_number or is_flag
+        else None
+    )
 
 
 def _portable(tree: "exp.Expr", where: str, dialect: Dialect) -> "exp.Expr":

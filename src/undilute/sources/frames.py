@@ -1,8 +1,10 @@
 """Frames of every library, in a form that DuckDB scans without losing a digit."""
 
+import re
 from typing import Any
 
 import duckdb
+import numpy as np
 
 # DuckDB guesses the type of a column of Python objects from a sample. For these kinds it cannot go wrong.
 _SAFE_OBJECTS = ("string", "empty", "boolean", "date", "datetime", "time", "bytes")
@@ -60,3 +62,18 @@ def _exact(objects: Any) -> Any:
         return pyarrow.array(
             [None if one is None or str(one) in ("nan", "<NA>") else str(one) for one in objects]
         )
+
+
+def numbers(frame: Any, name: str) -> Any:
+    """A column of plain numbers without a copy, as NumPy's array or Arrow's chunks. Otherwise None."""
+    import pyarrow
+
+    known = isinstance(frame, pyarrow.Table) or hasattr(frame, "isetitem") or hasattr(frame, "get_columns")
+    if not known or list(getattr(frame, "column_names", None) or frame.columns).count(name) != 1:
+        return None
+    column = frame[name]
+    kind = getattr(column, "dtype", None)
+    if isinstance(kind, np.dtype):
+        return column.to_numpy() if kind.kind in "fib" else None
+    chunks = pyarrow.chunked_array(column)
+    return chunks if re.fullmatch(r"double|float|int\d+|bool", str(chunks.type)) else None

@@ -26,6 +26,7 @@ class Measure:
     where: str | None
     per_session: bool
     columns: frozenset[str]  # that its values read
+    aggregates: tuple[tuple[str, str], ...] = ()  # each value's function and argument, if all are that plain
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,13 @@ class Log:
     @property
     def is_assignments(self) -> bool:
         return self.key == "assignments"
+
+    @property
+    def tick(self) -> int | None:
+        """The step that its times of day are on, where they were not declared to be rounded."""
+        if self.clock is None or self.activity is None or self.clock.daily:
+            return None
+        return 1 if self.clock.declared else self.activity.tick
 
     @property
     def by_session(self) -> bool:

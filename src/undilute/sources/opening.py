@@ -3,15 +3,14 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 from undilute.engines.base import Engine
 from undilute.engines.sql import when
 from undilute.errors import UndiluteError
 from undilute.metrics.kind import kind_of
 from undilute.sources import activity, attributes, clocks, expressions, ids, repeats
-from undilute.sources.activity import SLOT
 from undilute.sources.attributes import Attributes
+from undilute.sources.expressions import Expression
 from undilute.sources.ids import IdColumn, Placeholders
 from undilute.sources.logs import Log, Measure
 from undilute.sources.repeats import Repeats
@@ -120,6 +119,7 @@ class _Opener:
             with located(f"{self.key}.time"):
                 zone = self.experiment.window.timezone
                 self.log.clock = clocks.read(self.engine, self.table, time, zone, self.source.resolution)
+                self.log.activity = activity.read(self.engine, self.table, self.log.clock)
 
     def _needs(self) -> Needs:
         needs = Needs()
@@ -192,55 +192,47 @@ class _Opener:
         with located(f"metrics.{name}.where"):
             where = metric.where and self._condition(metric.where)
         with located(f"metrics.{name}.{metric.kind}"):
-            values, columns = zip(
-                *(self._value(text, metric, where or "") for text in _values(metric)), strict=True
-            )
-        prefix = _sql_name(name, list(self.experiment.metrics))
-        return Measure(
-            name, prefix, kind_of(metric), values, where, bool(metric.per), frozenset().union(*columns)
-        )
+            found = [self._value(text, metric, where or "") for text in _values(metric)]
+        prefix, values = _sql_name(name, list(self.experiment.metrics)), tuple(one.sql for one in found)
+        columns = frozenset(column for one in found for column, _ in one.uses)
+        aggregates = tuple(one.aggregate for one in found if one.aggregate)
+        plain = aggregates if len(aggregates) == len(found) else ()
+        return Measure(name, prefix, kind_of(metric), values, where, bool(metric.per), columns, plain)
 
     def _condition(self, text: str) -> str:
         expression = expressions.read(text, self.table, self.dialect)
         self.log.computed.update(expression.columns)
         return self.engine.condition(self.table, expression)
 
-    def _value(self, text: str, metric: Metric, where: str) -> tuple[str, set[str]]:
-        """Its SQL, and the columns that it reads."""
+    def _value(self, text: str, metric: Metric, where: str) -> Expression:
+        """As a number that is missing where it is NaN."""
         kind = kind_of(metric)
         if text == "1" and (kind.any_type or kind.is_ratio):
             if "1" in metric.expressions and self.table.lookup("1"):
                 raise UndiluteError("""'1' may be the number or the column. Write '1.0' or '"1"'.""")
-            return text, set()
+            return Expression(text, text, (), aggregate=("max", "1"))
         role, per_session = _value_role(metric), bool(metric.per)
         found = expressions.read(
             text, self.table, self.dialect, role, per_session=per_session, where=where if per_session else ""
         )
         (self.log.read if found.column else self.log.computed).update(found.columns)
-        held, columns = self.engine.type_of(self.table, found), {column for column, _ in found.uses}
+        held = self.engine.type_of(self.table, found)
         if held in NUMERIC:
             value = self.dialect.as_double(found.sql, held)
-            return self.dialect.without_nan(value) if held == "float" and not found.column else value, columns
+            may_be_nan = held == "float" and not found.column
+            return replace(found, sql=self.dialect.without_nan(value) if may_be_nan else value)
         if not kind.any_type:
             raise UndiluteError(
                 f"{text!r} is not a number. Cast it, like CAST({text} AS {self.dialect.double})."
             )
-        return when(f"{found.sql} IS NOT NULL", "1"), columns
+        return replace(found, sql=when(f"{found.sql} IS NOT NULL", "1"), aggregate=None)
 
     def refine_clock(self, openers: "list[_Opener]") -> None:
         """Against another clock, the assignments' or the trigger's, a time is only as good as its step."""
-        if self.log.clock is None:
-            return
         others = [one for one in openers if one is not self and (one.name is None or one.trigger)]
-        ticks = [one.tick for one in others if one.tick] if self.name else []
-        clock = replace(self.log.clock, tick=self.tick) if ticks and self.tick else self.log.clock
-        self.log.activity = activity.read(self.engine, self.table, clock, min(ticks, default=SLOT))
-        self.log.clock = self.log.activity.doubting(clock, min(ticks)) if ticks else clock
-
-    @cached_property
-    def tick(self) -> int | None:
-        clock = self.log.clock
-        return clocks.with_tick(self.engine, self.table, clock).tick if clock and not clock.daily else None
+        ticks = [one.log.tick for one in others if one.log.tick] if self.name else []
+        if self.log.clock and self.log.activity and ticks:
+            self.log.clock = self.log.activity.doubting(self.log.clock, min(ticks))
 
 
 def _sql_name(name: str, among: list[str]) -> str:

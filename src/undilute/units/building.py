@@ -1,6 +1,7 @@
 """Run a `UnitPlan`, for the unit table and the counts of what it left out."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations_with_replacement
 
@@ -9,19 +10,34 @@ import numpy as np
 from undilute import progress
 from undilute.columns import ONE, TRIGGERED, UNTRIGGERED, ZERO, Column, named
 from undilute.engines.base import Engine
+from undilute.engines.duck import DuckDB
+from undilute.engines.sql import Stage
 from undilute.errors import UndiluteError
 from undilute.metrics.outcome import Outcome
 from undilute.metrics.windows import Part
 from undilute.sources import repeats
 from undilute.spec.models import Experiment
 from undilute.stats.moments import Array
+from undilute.units import census, kernel
+from undilute.units.arrays.reading import SqlBuilt
+from undilute.units.arrays.stores import Labels
+from undilute.units.arrays.table import ArrayTable
 from undilute.units.census import Enrolled, RowCounts
 from undilute.units.layout import COUNT, Aggregate, Layout
 from undilute.units.plan import LeftOut, Status, UnitPlan, tallies_of
-from undilute.units.sql import assigned, census
-from undilute.units.sql.table import SqlTable
+from undilute.units.sql import assigned, mismatch
+from undilute.units.sql.table import SqlRows, SqlTable
 from undilute.units.sql.units import Stages
-from undilute.units.table import MISSING, Schema, Sessions, UnitTable
+from undilute.units.table import MISSING, Rows, Schema, Sessions, UnitTable
+
+
+@dataclass(frozen=True)
+class Built:
+    """What an executor makes of a plan."""
+
+    assigned: Rows  # every assigned unit, with its status
+    totals: list[Rows]  # of each added source: a row per unit, and per reason to leave rows out
+    table: Callable[[Schema, Array], UnitTable]  # from its schema and sizes
 
 
 @dataclass(frozen=True)
@@ -30,6 +46,7 @@ class Units:
     plan: UnitPlan
     table: UnitTable
     enrolled: Enrolled
+    _built: Built
     _engine: Engine
     _stages: Stages
 
@@ -41,20 +58,20 @@ class Units:
     def rows(self) -> list[dict[LeftOut, RowCounts]]:
         """For each of the plan's added sources. One of which nothing counts is an error."""
         found = []
-        for placed, totals in zip(self._stages.placed, self._stages.totals, strict=True):
-            found.append(counts := census.row_counts(self._engine, placed.source, totals))
+        for placed, totals in zip(self._stages.placed, self._built.totals, strict=True):
+            found.append(counts := census.row_counts(placed.source, totals))
             rows = {reason: one.rows for reason, one in counts.items()}
             # At an early look, a rare source such as refunds may have nothing yet.
             too_early = self.plan.span.as_of is not None and len(self.plan.added) > 1
             matched = rows[LeftOut.UNMATCHED] < sum(rows.values())
             if not (counts[LeftOut.NO].live or rows[LeftOut.DOUBTFUL] or (too_early and matched)):
                 raise UndiluteError(
-                    census.nothing_counts(self._engine, self._stages, placed, rows, self.enrolled.first)
+                    mismatch.nothing_counts(self._engine, self._stages, placed, rows, self.enrolled.first)
                 )
         return found
 
-    def entries(self, length: int, start: int | None = None, end: int | None = None) -> Array:
-        return census.entries(self._engine, self._stages, length, start, end)
+    def entries(self, length: int, between: tuple[int, int] | None = None) -> Array:
+        return census.entries(self.plan, self._built.assigned, length, between)
 
     def identical_rows(self) -> int:
         return repeats.identical_rows(self._engine, self.plan.assignments.table)
@@ -68,14 +85,40 @@ class Units:
 
 def build(engine: Engine, plan: UnitPlan, experiment: Experiment, *, with_ids: bool = False) -> Units:
     stages = Stages(plan, engine.dialect)
-    enrolled = census.enrolled(engine, stages)
+    units = stages.units(with_ids=with_ids)
+    engine.log.append(units)
+    progress.step("Adding up each unit's events")
+    built = _by_kernel(engine, stages, units, with_ids) or _by_sql(engine, stages, units, with_ids)
+    enrolled = census.enrolled(plan, built.assigned)
     if not enrolled.by_status[Status.ANALYSED].any():
         raise UndiluteError(_nobody_left(enrolled.by_status))
-    progress.step("Adding up each unit's events")
-    units, sizes = stages.units(with_ids=with_ids), enrolled.by_status[Status.ANALYSED]
-    table = SqlTable(engine, units, stages, _schema(plan, set()), sizes)
-    table = replace(table, schema=_schema(plan, _with_gaps(table, plan, experiment)))
-    return Units(experiment, plan, table, enrolled, engine, stages)
+    table = built.table(_schema(plan, set()), enrolled.by_status[Status.ANALYSED])
+    if with_gaps := _with_gaps(table, plan, experiment):
+        table = table.described(_schema(plan, with_gaps))
+    return Units(experiment, plan, table, enrolled, built, engine, stages)
+
+
+def _by_sql(engine: Engine, stages: Stages, units: Stage, with_ids: bool) -> Built:
+    def table(schema: Schema, sizes: Array) -> UnitTable:
+        if not isinstance(engine, DuckDB):
+            return SqlTable(engine, units, stages, schema, sizes)
+        built = SqlBuilt(engine, stages, units, Labels(), int(sizes.sum()), with_ids)
+        threads = None if built.is_small else engine.threads
+        return ArrayTable(built.store(), built.labels, threads, built, schema, sizes)
+
+    return Built(SqlRows(engine, stages.assigned), [SqlRows(engine, one) for one in stages.totals], table)
+
+
+def _by_kernel(engine: Engine, stages: Stages, units: Stage, with_ids: bool) -> Built | None:
+    if not (isinstance(engine, DuckDB) and kernel.applies(engine, stages)):
+        return None
+    from undilute.units.kernel.run import Kernel, NoRoom
+
+    try:
+        done = Kernel(engine, stages, units, with_ids=with_ids)
+    except NoRoom:
+        return None
+    return Built(done.assigned, done.totals, done.table)
 
 
 def _with_gaps(table: UnitTable, plan: UnitPlan, experiment: Experiment) -> set[str]:
@@ -86,6 +129,8 @@ def _with_gaps(table: UnitTable, plan: UnitPlan, experiment: Experiment) -> set[
     values, numbers, layout = assigned.flat_values(plan), plan.sources.attributes.numbers, Layout()
     names = [*values.values(), *(attribute.name for attribute in numbers.values())]
     slots = [(layout.total(named(name)), layout.slot(Aggregate("count", (named(name),)))) for name in names]
+    if not names:
+        return set()
     for measure in plan.flat if not (plan.firing or plan.added) else ():
         own = [named(values[sql]) for sql in measure.values if sql in values]
         known = [
@@ -95,8 +140,6 @@ def _with_gaps(table: UnitTable, plan: UnitPlan, experiment: Experiment) -> set[
             layout.product(one, other)
         for one in own:
             layout.largest_square(one)
-    if not names:
-        return set()
     sums = table.moments(layout, (table.schema.arm, table.schema.phase), "sums for everyone").values.sum(0)
     whole = (np.isfinite(sums[total]) and sums[count] == sums[COUNT] for total, count in slots)
     return {name for name, is_whole in zip(names, whole, strict=True) if not is_whole}

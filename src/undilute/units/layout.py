@@ -1,14 +1,17 @@
 """Which sums a table is asked for. A sum that is known, or the same as another, is not computed."""
 
+from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from undilute.columns import ONE, ZERO, Column
 
 NOTHING, COUNT = 0, 1  # the first two slots of every row of sums
+_NARROW = 32  # columns
 
 
 class Aggregate(NamedTuple):
-    """Of the product of one or two columns. A count is of the units where that is present."""
+    """Of the product of one or two columns. A count is of the units, or of those where a column is not
+    NULL, on an engine that tells NULL from NaN."""
 
     function: Literal["sum", "max", "count"]
     factors: tuple[Column, ...]
@@ -52,3 +55,20 @@ def _exclusive(one: Column | None, other: Column | None) -> bool:
     return bool(
         one.inputs[0] == other.inputs[0] and one.inputs[1].is_constant and other.inputs[1].is_constant
     )
+
+
+def in_batches(aggregates: list[Aggregate]) -> Iterator[list[Aggregate]]:
+    """Each reads few columns, unless those all meet each other. So memory does not grow with the metrics."""
+    places: dict[str, int] = {}
+    runs: dict[int, list[Aggregate]] = {}  # by the last of its columns to appear
+    for one in aggregates:
+        last = max((places.setdefault(factor.key, len(places)) for factor in one.factors), default=0)
+        runs.setdefault(last // _NARROW, []).append(one)
+    batch, read = list[Aggregate](), set[str]()
+    for _, run in sorted(runs.items()):
+        own = {factor.key for one in run for factor in one.factors}
+        if len(read - own) > len(own) / 2 and len(read | own) > 1.5 * _NARROW:
+            yield batch
+            batch, read = [], set()
+        batch, read = batch + run, read | own
+    yield from [batch] if batch else []

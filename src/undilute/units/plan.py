@@ -87,6 +87,12 @@ class SourcePlan:
         """Equal tallies are computed once, under the first one's name."""
         return dict(reversed({counted: name for name, counted in reversed(self._wanted.items())}.items()))
 
+    @property
+    def growing(self) -> dict[str, Counted]:
+        """The columns that change from day to day."""
+        live = ((name, one) for one, name in self.columns.items() if set(one.parts) <= set(LIVE))
+        return {name: one for name, one in live if self.log.clock and not one.is_audit}
+
     def column(self, name: str) -> Column:
         counted = self._wanted.get(name)
         return named(self.columns[counted], may_miss=not counted.tally.adds) if counted else ZERO
@@ -155,6 +161,16 @@ class UnitPlan:
     def matured(self) -> int | None:
         """A unit whose `follow` runs past this is left out."""
         return earliest(self.span.stop, self.ending.followed)
+
+    @property
+    def entry(self) -> Column:
+        """The moment from which a unit is analysed: under `follow`, when its time has run out."""
+        span = self.span
+        return named("__since") + (span.follow - 1 - span.clock_change if span.follow else 0)
+
+    @property
+    def trigger_is_timed(self) -> bool:
+        return bool(self.firing and self.firing.clock and not self.fires_in_one_row)
 
     @cached_property
     def firing(self) -> Log | None:

@@ -2,17 +2,20 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
 from datetime import date
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from undilute import limits
 from undilute.columns import ONE, Column, named
 from undilute.metrics.outcome import Outcome
 from undilute.metrics.windows import Part
 from undilute.stats.moments import Array
-from undilute.units.layout import Layout
+from undilute.units.layout import COUNT, Aggregate, Layout, in_batches
 
 SINCE = named("__since")  # the moment of assignment, where units have one
 FROM_DAY, UNTIL_DAY = named("__from"), named("__until")  # of a row of `by_day`
@@ -50,9 +53,23 @@ class Grouped(NamedTuple):
 class Rows(ABC):
     """What any table with a row per unit can be asked."""
 
-    @abstractmethod
+    @cached_property
+    def _known(self) -> dict[tuple[Column, ...], tuple[Array, dict[Aggregate, Array]]]:
+        return {}
+
     def moments(self, layout: Layout, by: Sequence[Column], about: str | None = None) -> Grouped:
         """The layout's sums within each value of some whole-number keys. `about` names them in the report."""
+        by, wanted = tuple(by), list(layout.slots)[COUNT:]
+        keys, known = self._known.get(by, (np.zeros(0), {}))
+        for some in in_batches([one for one in wanted if one not in known]):
+            keys, sums = self._sums(some, by, about)
+            known |= zip(some, sums.T, strict=True)
+            self._known[by] = keys, known
+        return Grouped(keys, np.array([np.zeros(len(keys)), *(known[one] for one in wanted)]).T)
+
+    @abstractmethod
+    def _sums(self, aggregates: list[Aggregate], by: Sequence[Column], about: str | None) -> Grouped:
+        """With the groups in the order of their keys."""
 
     def totals(self, columns: Sequence[Column], by: Sequence[Column] = ()) -> Grouped:
         layout = Layout()
@@ -64,9 +81,15 @@ class Rows(ABC):
     def quantiles(self, column: Column, levels: list[float]) -> list[float]:
         """Exact, over the units where it is present. Zeros if there are none."""
 
-    @abstractmethod
     def counts(self, labels: Sequence[Column], name: str) -> dict[tuple[str, ...], int]:
         """Units for each combination of the labels, the most common first."""
+        found, advice = self._counts(labels), "Is it an id? Group its values first."
+        limits.at_most(limits.LEVELS, len(found), f"different values of {name!r}", advice)
+        return dict(sorted(found.items(), key=lambda pair: (-pair[1], pair[0])))
+
+    @abstractmethod
+    def _counts(self, labels: Sequence[Column]) -> dict[tuple[str, ...], int]:
+        """It may stop once they are past the limit."""
 
     @abstractmethod
     def largest(
@@ -95,18 +118,28 @@ class UnitTable(Rows):
     def phases(self) -> int:
         return len(self.sizes)
 
+    def described(self, schema: Schema) -> Self:
+        """With another schema, and the sums that are known already."""
+        table = copy(self)
+        vars(table)["schema"] = schema
+        return table
+
     @abstractmethod
-    def pooled(self, *, only_control: bool) -> Self:
+    def pooled(self, *, only_control: bool) -> "UnitTable":
         """With no one known to have got any variant, for A/A tests."""
 
     @abstractmethod
-    def numbered(self, labels: Sequence[Column], values: Sequence[tuple[str, ...]]) -> Self:
+    def numbered(self, labels: Sequence[Column], values: Sequence[tuple[str, ...]]) -> "UnitTable":
         """With the column SEGMENT: where the unit's labels are among these values, or one past the last."""
 
     @abstractmethod
-    def by_day(self, first_day: date, days: int) -> Self:
+    def by_day(self, first_day: date, days: int) -> "UnitTable":
         """A row for each state of each unit, which held from FROM_DAY until just before UNTIL_DAY."""
 
     @abstractmethod
-    def by_half(self, first_day: date, days: int) -> tuple[Self, list[dict[str, str]]]:
-        """With each half's own tallies too, and the names that turn an outcome into each half's."""
+    def by_half(self, first_day: date, days: int) -> "UnitTable":
+        """With each half's own tallies too, which `in_half` names."""
+
+
+def in_half(half: int, name: str) -> str:
+    return f"half{half}_{name}"

@@ -1,8 +1,6 @@
 """From rows of assignments to one row per unit: its arm, its moment of assignment and its attributes."""
 
 from dataclasses import replace
-from enum import IntEnum
-from typing import TypeVar
 
 from undilute.engines.dialect import Dialect
 from undilute.engines.sql import Stage, flag, nested, same, select, when
@@ -10,8 +8,7 @@ from undilute.sources import logs
 from undilute.sources.logs import Log
 from undilute.sources.variants import Variants
 from undilute.units.plan import Status, UnitPlan
-
-Reason = TypeVar("Reason", bound=IntEnum)
+from undilute.units.sql.render import first_reason
 
 
 def in_time(log: Log, stop: int | None) -> str:
@@ -91,14 +88,6 @@ def _status(plan: UnitPlan) -> str:
             f"{_since(plan)} + {span.follow - span.clock_change} > {plan.matured}"
         )
     return first_reason(reasons)
-
-
-def first_reason(reasons: dict[Reason, str]) -> str:
-    """The number of the first condition that holds, or 0."""
-    cases = "".join(
-        f"\n    WHEN {sql} THEN {int(one)} /* {one.name.lower()} */" for one, sql in reasons.items()
-    )
-    return f"CASE{cases}\n    ELSE 0 END" if reasons else "0"
 
 
 def near_triggers(

@@ -3,9 +3,9 @@
 from datetime import date
 
 from undilute.engines.sql import Stage, flag, nested, same, select, when
-from undilute.metrics.windows import LIVE
-from undilute.units.sql import events, render
+from undilute.units.sql import render
 from undilute.units.sql.units import Stages
+from undilute.units.table import in_half
 
 
 class DayStages:
@@ -14,15 +14,7 @@ class DayStages:
     def __init__(self, stages: Stages, units: Stage, first_day: date, days: int) -> None:
         self.stages, self.units, self.first_day, self.days = stages, units, first_day, days
         self.plan, self.dialect = stages.plan, stages.dialect
-        self.growing = {
-            name: counted
-            for source in self.plan.added
-            for counted, name in source.columns.items()
-            if source.log.clock and set(counted.parts) <= set(LIVE) and not counted.is_audit
-        }
-        self.trigger_is_timed = bool(
-            self.plan.firing and self.plan.firing.clock and not self.plan.fires_in_one_row
-        )
+        self.growing = {name: one for source in self.plan.added for name, one in source.growing.items()}
         self.daily = self._daily()
 
     def _day(self, microseconds: str) -> str:
@@ -33,9 +25,7 @@ class DayStages:
 
     @property
     def _entry(self) -> str:
-        """The day when a unit is first analysed: under `follow`, when its time has run out."""
-        span = self.plan.span
-        return self._day(f"(__since + {span.follow - 1 - span.clock_change})" if span.follow else "__since")
+        return self._day(render.value(self.plan.entry, self.dialect))
 
     def _merged(self, name: str, value: str) -> str:
         return f"{render.merging(self.growing[name].tally)}({value})"
@@ -44,12 +34,12 @@ class DayStages:
         missing = self.dialect.as_double("NULL")
         nothing = {name: "0" if counted.tally.adds else missing for name, counted in self.growing.items()}
         changes = [select({"__key": "__key", "__day": self._entry} | nothing, self.units)]
-        if self.trigger_is_timed:
+        if self.plan.trigger_is_timed:
             day = {"__key": "__key", "__day": self._day("__first")}
             changes.append(select(day | nothing, self.units, "WHERE triggered = 1"))
         for placed, parts in zip(self.stages.placed, self.stages.parts, strict=True):
             values = {
-                name: placed.tally(counted).only(events.within(counted, placed.source)).of_one_row()
+                name: placed.tally(counted).only(placed.within(counted)).of_one_row()
                 for counted, name in placed.source.columns.items()
                 if name in self.growing
             }
@@ -81,18 +71,23 @@ class DayStages:
         }
         if self.plan.firing:
             by_then = f"triggered = 1 AND {self._day('__first')} <= __day"
-            columns["triggered"] = flag(by_then) if self.trigger_is_timed else "triggered"
+            columns["triggered"] = flag(by_then) if self.plan.trigger_is_timed else "triggered"
         joined = f"{nested(so_far, 'so_far')} JOIN {self.units} ON __whose = __key"
         about = "The unit table as it stood from day __from until just before day __until."
         sql = select(columns, joined, f"WHERE {columns['__from']} < __until")
         return Stage("_states", about, sql, (self.daily, self.units), kept=True)
 
-    def halves(self) -> tuple[Stage, list[dict[str, str]]]:
-        names, sums = [{name: f"half{half}_{name}" for name in self.growing} for half in range(2)], {}
-        for renamed, comparison in zip(names, ("<", ">="), strict=True):
+    def halves(self) -> Stage:
+        sums = {}
+        for half, comparison in enumerate(("<", ">=")):
             for name, counted in self.growing.items():
                 own = when(f"__day {comparison} {self.days // 2}", name, "0" if counted.tally.adds else None)
-                sums[renamed[name]] = self._merged(name, own)
+                sums[in_half(half, name)] = self._merged(name, own)
         halves = nested(select({"__whose": "__key"} | sums, self.daily, "GROUP BY __key"), "halves")
         sql = select(same(f"{self.units}.*", *sums), f"{halves} JOIN {self.units} ON __whose = __key")
-        return Stage("_halves", "Each half's own totals.", sql, (self.daily, self.units), kept=True), names
+        return Stage("_halves", "Each half's own totals.", sql, (self.daily, self.units), kept=True)
+
+
+def day_stages(stages: Stages, units: Stage, first_day: date, days: int) -> DayStages:
+    """The same ones each time, so that the engine keeps their totals once."""
+    return stages.days.setdefault((units, first_day, days), DayStages(stages, units, first_day, days))

@@ -9,7 +9,6 @@ import numpy as np
 from undilute.engines.base import Engine
 from undilute.engines.sql import Stage
 from undilute.records import CHECK_ALPHA
-from undilute.sources import clocks
 from undilute.sources.activity import SLOT
 from undilute.sources.logs import Log
 from undilute.spec.values import MINUTE, SECOND
@@ -26,7 +25,7 @@ def width(engine: Engine, own: Log, log: Log, usable: Stage, lead: int, one_row_
     """How far before `lead` the pile reaches, with room for its tail, or 0 if there is none."""
     if not (own.clock and own.activity and log.clock and log.activity):
         return 0
-    ticks = clocks.with_tick(engine, own.table, own.clock, SECOND).tick, log.clock.tick
+    ticks = own.tick or 1, log.clock.tick
     step = max(SECOND, *ticks, own.clock.declared or 0, log.clock.declared or 0)
     if own.clock.daily or log.clock.daily or step > MINUTE:  # so coarse a clock hides the lag in one step
         return 0

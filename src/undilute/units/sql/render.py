@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 
-from undilute.columns import CONDITIONS, Column
+from undilute.columns import CONDITIONS, Case, Column
 from undilute.engines.dialect import Dialect
 from undilute.engines.sql import flag, when
 from undilute.metrics.kind import Tally
@@ -19,6 +19,9 @@ def value(column: Column, dialect: Dialect) -> str:
         return dialect.constant(inputs[0]) if column.is_constant else str(inputs[0])
     if op in ("where", "only"):
         return when(condition(inputs[0], dialect), *(value(one, dialect) for one in inputs[1:]))
+    if op == "first":
+        conditions = (condition(one, dialect) for one in inputs[::2])
+        return first_reason(dict(zip(inputs[1::2], conditions, strict=True)))
     first, *others = (value(one, dialect) for one in inputs)
     if op == "choice":
         cases = (f"WHEN {key} THEN {result}" for key, result in zip(others[::2], others[1::2], strict=True))
@@ -38,6 +41,10 @@ def condition(column: Column, dialect: Dialect) -> str:
         return str(inputs[0])
     if op in ("and", "or"):
         return f"({f' {op.upper()} '.join(condition(one, dialect) for one in inputs)})"
+    if column.is_constant:
+        return "TRUE" if inputs[0] else "FALSE"
+    if op == "not" and inputs[0].op == "present":
+        return f"{value(inputs[0].inputs[0], dialect)} IS NULL"
     if op == "not":
         return f"{value(inputs[0], dialect)} = 0"
     if op not in CONDITIONS:
@@ -48,6 +55,12 @@ def condition(column: Column, dialect: Dialect) -> str:
     if op in ("present", "finite"):
         return f"{first} IS NOT NULL" if op == "present" else dialect.finite(first)
     return f"{first} {op} {others[0]}"
+
+
+def first_reason(reasons: dict[Case, str]) -> str:
+    """The number of the first condition that holds, or 0."""
+    cases = (f"\n    WHEN {sql} THEN {int(one)} /* {one.name.lower()} */" for one, sql in reasons.items())
+    return f"CASE{''.join(cases)}\n    ELSE 0 END" if reasons else "0"
 
 
 def aggregate(tally: Tally, dialect: Dialect) -> str:

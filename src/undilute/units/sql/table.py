@@ -1,8 +1,9 @@
 """A unit table that lives in an engine. Each answer is one query."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from datetime import date
+from functools import cached_property
 
 import numpy as np
 
@@ -12,47 +13,33 @@ from undilute.engines.base import Engine
 from undilute.engines.dialect import Dialect
 from undilute.engines.sql import Stage, group_by, nested, same, select
 from undilute.stats.moments import Array
-from undilute.units.layout import COUNT, Aggregate, Layout
+from undilute.units.layout import Aggregate
 from undilute.units.sql import render
-from undilute.units.sql.days import DayStages
+from undilute.units.sql.days import day_stages
 from undilute.units.sql.units import Stages
 from undilute.units.table import Grouped, Rows, Schema, UnitTable
 
 _WIDEST_QUERY = 1_000  # PostgreSQL allows 1,664 columns
 
 
-@dataclass
-class _Answers:
-    """What the engine has said already."""
-
-    keys: dict[tuple[Column, ...], Array] = field(default_factory=dict)
-    sums: dict[tuple[Column, ...], dict[Aggregate, Array]] = field(default_factory=dict)
-    rows: dict[str, Array] = field(default_factory=dict)
-    days: dict[tuple[date, int], DayStages] = field(default_factory=dict)
-
-
 @dataclass(frozen=True)
 class SqlRows(Rows):
     engine: Engine
     stage: Stage
-    answers: _Answers = field(default_factory=_Answers, kw_only=True)
+
+    @cached_property
+    def _answers(self) -> dict[str, Array]:
+        return {}
 
     def _sql(self, column: Column) -> str:
         return render.value(column, self.engine.dialect)
 
-    def moments(self, layout: Layout, by: Sequence[Column], about: str | None = None) -> Grouped:
-        by, wanted = tuple(by), list(layout.slots)[COUNT:]
-        known = self.answers.sums.setdefault(by, {})
-        for aggregates, sql in sum_queries(
-            self.stage, [one for one in wanted if one not in known], by, self.engine.dialect
-        ):
-            rows = np.array(self.engine.fetch(sql, self.stage, name=about), float).reshape(
-                -1, len(by) + len(aggregates)
-            )
-            self.answers.keys[by] = rows[:, : len(by)].astype(int)
-            known |= zip(aggregates, rows[:, len(by) :].T, strict=True)
-        keys = self.answers.keys[by]
-        return Grouped(keys, np.column_stack([np.zeros(len(keys)), *(known[one] for one in wanted)]))
+    def _sums(self, aggregates: list[Aggregate], by: Sequence[Column], about: str | None) -> Grouped:
+        found = [
+            np.array(self.engine.fetch(sql, self.stage, name=about), float).reshape(-1, len(by) + len(some))
+            for some, sql in sum_queries(self.stage, aggregates, by, self.engine.dialect)
+        ]
+        return Grouped(found[0][:, : len(by)].astype(int), np.hstack([one[:, len(by) :] for one in found]))
 
     def quantiles(self, column: Column, levels: list[float]) -> list[float]:
         dialect = self.engine.dialect
@@ -60,14 +47,10 @@ class SqlRows(Rows):
         [(found,)] = self.engine.fetch(sql, self.stage) if levels else [([],)]
         return [float(value) for value in found or [0.0] * len(levels)]
 
-    def counts(self, labels: Sequence[Column], name: str) -> dict[tuple[str, ...], int]:
+    def _counts(self, labels: Sequence[Column]) -> dict[tuple[str, ...], int]:
         keys = ", ".join(map(self._sql, labels))
         sql = f"SELECT {keys}, COUNT(*) FROM {self.stage} GROUP BY {keys} LIMIT {limits.LEVELS + 1}"
-        rows = self.engine.fetch(sql, self.stage)
-        limits.at_most(
-            limits.LEVELS, len(rows), f"different values of {name!r}", "Is it an id? Group its values first."
-        )
-        return {tuple(row[:-1]): row[-1] for row in sorted(rows, key=lambda row: (-row[-1], row[:-1]))}
+        return {tuple(row[:-1]): row[-1] for row in self.engine.fetch(sql, self.stage)}
 
     def largest(
         self, columns: Sequence[Column], size: Column, most: int, within: Sequence[Column] = ()
@@ -92,9 +75,9 @@ class SqlRows(Rows):
         )
 
     def _rows(self, sql: str, width: int) -> Array:
-        if sql not in self.answers.rows:
-            self.answers.rows[sql] = np.array(self.engine.fetch(sql, self.stage), float).reshape(-1, width)
-        return self.answers.rows[sql]
+        if sql not in self._answers:
+            self._answers[sql] = np.array(self.engine.fetch(sql, self.stage), float).reshape(-1, width)
+        return self._answers[sql]
 
 
 @dataclass(frozen=True)
@@ -104,7 +87,7 @@ class SqlTable(SqlRows, UnitTable):
     sizes: Array
 
     def _over(self, stage: Stage) -> "SqlTable":
-        return replace(self, stage=stage, answers=_Answers())
+        return replace(self, stage=stage)
 
     def pooled(self, *, only_control: bool) -> "SqlTable":
         table, sizes = self, self.sizes[:, :1] if only_control else self.sizes
@@ -124,17 +107,11 @@ class SqlTable(SqlRows, UnitTable):
         sql = select(same(f"{self.stage}.*") | {"__segment": place}, source)
         return self._over(Stage("_segments", "Each unit's segment.", sql, (self.stage,)))
 
-    def _days(self, first_day: date, days: int) -> DayStages:
-        return self.answers.days.setdefault(
-            (first_day, days), DayStages(self.stages, self.stage, first_day, days)
-        )
-
     def by_day(self, first_day: date, days: int) -> "SqlTable":
-        return self._over(self._days(first_day, days).states())
+        return self._over(day_stages(self.stages, self.stage, first_day, days).states())
 
-    def by_half(self, first_day: date, days: int) -> tuple["SqlTable", list[dict[str, str]]]:
-        stage, names = self._days(first_day, days).halves()
-        return self._over(stage), names
+    def by_half(self, first_day: date, days: int) -> "SqlTable":
+        return self._over(day_stages(self.stages, self.stage, first_day, days).halves())
 
 
 def _unit_columns(stage: Stage, columns: Sequence[Column], dialect: Dialect) -> tuple[str, dict[Column, str]]:

@@ -1,0 +1,128 @@
+"""Where a table's named columns come from: memory, files of ours, or a query that is read as it runs."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from undilute import limits
+from undilute.engines import arrow
+from undilute.engines.duck import DuckDB
+from undilute.engines.sql import Stage, select
+from undilute.stats.moments import Array
+from undilute.units.arrays.block import Block
+from undilute.units.table import MISSING
+
+# Each gives blocks with at least these columns. It is called again for each question.
+Store = Callable[[list[str]], Iterator[Block]]
+_MOST_ROWS = 2**15
+
+
+class Sliced(Protocol):
+    def __getitem__(self, rows: slice, /) -> Any: ...
+
+
+def block_rows(columns: int) -> int:
+    """Few enough to stay in the processor's cache, and enough to be worth a call of NumPy."""
+    return max(min(2**21 // max(columns, 1), _MOST_ROWS), 2**11)
+
+
+@dataclass
+class Labels:
+    """A code for each label that has been read."""
+
+    codes: dict[str, int] = field(default_factory=lambda: {MISSING: 0})
+    _seen: dict[str, set[str]] = field(default_factory=dict)
+
+    def coded(self, column: str, labels: list[str]) -> Array:
+        """Of labels that all differ. Past the limit they need no code, since the column will be refused."""
+        seen = self._seen.setdefault(column, set())
+        for label in labels:
+            if len(seen) <= limits.LEVELS + 1:
+                seen.add(label)
+                self.codes.setdefault(label, len(self.codes))
+        return np.array([self.codes.get(label, 0) for label in labels], np.int32)
+
+    def of_objects(self, column: str, values: Array) -> Array:
+        places: dict[str, int] = {}
+        listed = [places.setdefault(MISSING if one is None else one, len(places)) for one in values.tolist()]
+        return self.coded(column, list(places))[listed]
+
+    def of_arrow(self, column: str, values: Any) -> Array:
+        found = values.dictionary_encode(null_encoding="encode")
+        labels = [MISSING if one is None else one for one in found.dictionary.to_pylist()]
+        return self.coded(column, labels).take(arrow.stored(found.indices))
+
+    def numbers(self, column: str, values: Any) -> Array:
+        """Any column of a batch."""
+        return self.of_arrow(column, values) if "string" in str(values.type) else arrow.numbers(values)
+
+
+def held(columns: Mapping[str, Sliced], size: int, labels: Labels) -> Store:
+    def blocks(names: list[str]) -> Iterator[Block]:
+        step = block_rows(len(names))
+        for start in range(0, size, step):
+            rows = slice(start, min(start + step, size))
+            yield Block(rows.stop - start, {name: columns[name][rows] for name in names}, labels.codes)
+
+    return blocks
+
+
+def streamed(engine: DuckDB, stage: Stage, columns: dict[str, str], labels: Labels) -> Store:
+    """`columns` has the SQL of those that are not read as they are."""
+
+    def blocks(names: list[str]) -> Iterator[Block]:
+        sql = select({name: columns.get(name, name) for name in names} or {"one": "1"}, stage)
+        for batch in engine.batches(sql, stage, rows=block_rows(len(names))):
+            named = {name: labels.numbers(name, batch[name]) for name in names}
+            yield Block(len(batch), named, labels.codes)
+
+    return blocks
+
+
+def beside(store: Store, columns: Mapping[str, Sliced]) -> Store:
+    """With more columns, whose rows are in the store's order."""
+
+    def blocks(names: list[str]) -> Iterator[Block]:
+        start = 0
+        for block in store([name for name in names if name not in columns]):
+            rows, start = slice(start, start + block.size), start + block.size
+            block.named |= {name: columns[name][rows] for name in names if name in columns}
+            yield block
+
+    return blocks
+
+
+def fetched(engine: DuckDB, stage: Stage, columns: dict[str, str], labels: Labels) -> Store:
+    """A small stage, whole."""
+    found = engine.arrays(select(columns, stage), stage)
+    for name, values in found.items():
+        if values.dtype == object:
+            found[name] = labels.of_objects(name, values)
+        elif hasattr(values, "mask"):
+            found[name] = values.astype(float).filled(np.nan)
+    return held(found, len(next(iter(found.values()))), labels)
+
+
+class OnDisk:
+    """A column that memory has no room for."""
+
+    def __init__(self, path: Path, values: Array) -> None:
+        self.path = path
+        np.ascontiguousarray(values).tofile(path)
+
+    def __getitem__(self, rows: slice) -> Array:
+        return np.fromfile(self.path, float, rows.stop - rows.start, offset=8 * rows.start)
+
+
+@dataclass(frozen=True)
+class InArrow:
+    """A frame's own column, read where it lies."""
+
+    chunks: Any
+
+    def __getitem__(self, rows: slice) -> Array:
+        first, *others = (arrow.numbers(one) for one in self.chunks[rows].chunks if len(one))
+        return np.concatenate([first, *others]) if others else first

@@ -1,0 +1,110 @@
+"""The kernel's two structures, an index of ids and cells of tallies, and the memory that they may take."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from undilute import loops
+from undilute.engines import arrow
+from undilute.metrics.kind import Tally
+from undilute.stats.moments import Array
+from undilute.units.arrays.block import Block
+
+_SLOTS_PER_KEY = 2
+
+
+class NoRoom(Exception):
+    """The work does not fit in `memory`. SQL, which can spill, does it instead."""
+
+
+@dataclass
+class Room:
+    left: int  # bytes
+
+    def take(self, size: int) -> None:
+        if size > self.left:
+            raise NoRoom
+        self.left -= size
+
+
+def keys_of(ids: Any, words: int | None = None) -> Array:
+    """Arrow's ids as word × row. Text takes as many words as its longest needs, unless `words` is given."""
+    if "string" not in str(ids.type):
+        return arrow.stored(ids)[None].copy()
+    offsets, text = arrow.text(ids)
+    return loops.pack(offsets, text, words or -(-int(np.diff(offsets).max(initial=1)) // 8))
+
+
+class Index:
+    """Numbers keys from 0, in the order in which they are added."""
+
+    def __init__(self, expected: int, room: Room) -> None:
+        self.count, self._expected, self._room = 0, expected, room
+        self._table = np.zeros((1, 2), np.int64)
+
+    @property
+    def words(self) -> int:
+        return int(self._table.shape[1] - 1)
+
+    @property
+    def size(self) -> int:
+        return self._table.nbytes
+
+    def add(self, keys: Array) -> Array:
+        needed = self.count + keys.shape[1]
+        if needed * _SLOTS_PER_KEY > len(self._table) or len(keys) > self.words:
+            self._expected = self._expected if needed <= self._expected else 2 * needed
+            self._rebuild(max(len(keys), self.words))
+        numbers = np.empty(keys.shape[1], np.int64)
+        self.count = loops.search(self._table, _widened(keys, self.words), numbers, self.count, True)
+        return numbers
+
+    def find(self, keys: Array) -> Array:
+        """A key that was not added gets `count`. The keys must have the index's `words`."""
+        numbers = np.empty(keys.shape[1], np.int64)
+        loops.search(self._table, keys, numbers, self.count, False)
+        return numbers
+
+    def _rebuild(self, words: int) -> None:
+        slots, old = _SLOTS_PER_KEY * self._expected + 1, self._table
+        self._room.take(8 * slots * (1 + words))
+        used, keys = old[old[:, 0] > 0], np.empty((self.words, self.count), np.int64)
+        keys[:, used[:, 0] - 1] = used[:, 1:].T
+        self._table = np.zeros((slots, 1 + words), np.int64)
+        loops.search(self._table, _widened(keys, words), np.empty(self.count, np.int64), 0, True)
+        self._room.left += old.nbytes
+
+
+def _widened(keys: Array, words: int) -> Array:
+    """Shorter text is padded as `loops.pack` does it."""
+    return keys if len(keys) == words else np.pad(keys, ((0, words - len(keys)), (0, 0)), constant_values=-1)
+
+
+class Cells:
+    """Rows of tallies, side by side so that one trip to memory serves them all."""
+
+    def __init__(self, rows: int, tallies: Sequence[Tally], *, ready: bool = True) -> None:
+        """Unless `ready`, rows take no memory until they are asked to `begin`."""
+        functions = ["sum" if one.adds else one.function for one in tallies]
+        self._order = sorted(range(len(tallies)), key=lambda one: ("sum", "max", "min").index(functions[one]))
+        self._sums, self._highs = functions.count("sum"), functions.count("max")
+        self._cells = np.zeros((rows, len(tallies)))
+        self.begin(slice(rows if ready else 0))
+
+    def begin(self, rows: slice) -> None:
+        self._cells[rows, self._sums :] = np.nan
+
+    def values(self, block: Block, tallies: Sequence[Tally]) -> Array:
+        """What each row brings to these tallies, ready to `merge`."""
+        values = np.empty((len(tallies), block.size))
+        for row, place in zip(values, self._order, strict=True):
+            row[:] = block.value(tallies[place].of_one_row())
+        return values
+
+    def merge(self, places: Array, values: Array) -> None:
+        loops.merge(self._cells, places, values, self._sums, self._highs)
+
+    def __getitem__(self, tally: int) -> Array:
+        return self._cells[:, self._order.index(tally)]

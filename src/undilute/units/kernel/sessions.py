@@ -1,0 +1,87 @@
+"""Rows gathered into sessions, in memory."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from undilute.columns import ONE, Column, named, names_in
+from undilute.engines import arrow
+from undilute.metrics.kind import Tally
+from undilute.sources.logs import given, given_condition
+from undilute.stats.moments import Array
+from undilute.units.arrays.block import Block
+from undilute.units.arrays.stores import block_rows
+from undilute.units.kernel.memory import Cells, Index, Room, keys_of
+from undilute.units.placing import HIT, LEFT_OUT, SESSION, Placing
+
+KEY = named("__key")
+_ROWS_PER_SESSION = 6  # a first guess, counting history's rows
+
+
+def session_keys(first: Array, ids: Any, words: int | None = None) -> Array:
+    """Some words of ours, and then the session's id. A missing one must be told apart by ours."""
+    own, known = keys_of(ids, words), arrow.present(ids)
+    return np.vstack([first, own if known is None else np.where(known, own, -1)])
+
+
+def measured(placing: Placing) -> tuple[dict[str, Tally], dict[str, Column]]:
+    """For metrics of sessions: what to tally from the rows, and the values that SQL would aggregate."""
+    tallies, values = {}, {}
+    for measure in (one for one in placing.source.log.measures if one.per_session):
+        among = given_condition(measure.where)
+        tallies[f"__{measure.prefix}_rows"] = Tally("count", ONE.only(among))
+        for place, (function, sql) in enumerate(measure.aggregates):
+            name, of = f"__{measure.prefix}_{place}", given(sql).only(among)
+            if function in ("max", "min", "count"):
+                tallies[name] = Tally(function, of)  # type: ignore[arg-type]
+                continue
+            tallies |= {f"{name}_sum": Tally("sum", of), f"{name}_count": Tally("count", of)}
+            total, count = named(f"{name}_sum"), named(f"{name}_count")
+            values[name] = (total / count if function == "avg" else total).only(count > 0)
+    return tallies, values
+
+
+class Sessions:
+    def __init__(self, placing: Placing, wanted: list[Column], rows: int, room: Room) -> None:
+        """`wanted` is what will be asked of them."""
+        tallies, values = measured(placing)
+        self.values = {name: one for name, one in values.items() if name in names_in(wanted)}
+        tallies |= placing.session_columns
+        tallies |= {name: Tally("max", named(name)) for name in names_in([KEY, LEFT_OUT, SESSION, HIT])}
+        needed = names_in([*wanted, *self.values.values()])
+        self.tallies = {name: one for name, one in tallies.items() if name in needed}
+        self.placing, self.room = placing, room
+        self.index = Index(rows // _ROWS_PER_SESSION, room)
+        self.cells = Cells(
+            min(rows, room.left // (8 * len(self.tallies))), [*self.tallies.values()], ready=False
+        )
+
+    @property
+    def reads(self) -> list[Column]:
+        return [*(one.of for one in self.tallies.values()), *self.placing.apart, *self.placing.alone]
+
+    def prepare(self, block: Block, ids: Any) -> tuple[Array, Array]:
+        """Of the rows that are gathered. This is safe in any thread."""
+        word = block[KEY] * 2 + block.holds(SESSION.present())
+        for column in self.placing.apart:  # each is under 8
+            word = word * 8 + block[column]
+        alone = (block[column.filled()].astype(np.int64) for column in self.placing.alone)
+        return session_keys(np.array([word, *alone]), ids), self.cells.values(block, [*self.tallies.values()])
+
+    def add(self, keys: Array, values: Array) -> None:
+        before, numbers = self.index.count, self.index.add(keys)
+        self.room.take(8 * len(self.tallies) * (self.index.count - before))
+        self.cells.begin(slice(before, self.index.count))
+        self.cells.merge(numbers, values)
+
+    def blocks(self) -> Iterator[Block]:
+        step = block_rows(len(self.tallies))
+        for start in range(0, self.index.count, step):
+            rows = slice(start, min(start + step, self.index.count))
+            block = Block(
+                rows.stop - start, {name: self.cells[i][rows] for i, name in enumerate(self.tallies)}
+            )
+            block.named["__key"] = block[KEY].astype(np.int64)
+            block.named |= {name: block.value(column) for name, column in self.values.items()}
+            yield block
