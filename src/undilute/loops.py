@@ -14,8 +14,9 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Loop = TypeVar("Loop", bound=Callable[..., Any])
-_AHEAD = 32  # rows. Memory is asked for this early, so that the waits for it overlap.
+_AHEAD = 128  # rows. Memory is asked for this early, so that the waits for it overlap.
 _PAD, _TOO_LONG = 0xFF, 0xFE  # bytes that UTF-8 never holds
+SUM, MAX, MIN = range(3)
 STEPS = 1_000, 10**6, 60 * 10**6, 300 * 10**6, 600 * 10**6, 900 * 10**6  # as `activity` counts them
 
 
@@ -55,30 +56,65 @@ def _homes(keys: Array, slots: int) -> Array:
 
 
 @_compiled
-def search(table: Array, keys: Array, numbers: Array, count: int, adding: bool) -> int:
-    """Write each key's number. A new key gets the next number if `adding`, and otherwise `count`.
+def add(table: Array, keys: Array, numbers: Array, count: int) -> int:
+    """Write each key's number, giving a new one the next. It returns how many keys the table then holds.
 
     `keys` is word × row. A slot of the table holds its key's number plus 1, and then the whole key, so two
-    keys never pass for one. It returns how many keys the table holds.
+    keys never pass for one.
     """
-    homes, words = _homes(keys, len(table)), len(keys)
+    homes = _homes(keys, len(table))
     for row in range(len(numbers)):
         _prefetch(table, homes[row + _AHEAD])
         slot = homes[row]
         while table[slot, 0]:
-            differs = table[slot, 1] ^ keys[0, row]
-            for word in range(1, words):
+            differs = 0
+            for word in range(len(keys)):
                 differs |= table[slot, 1 + word] ^ keys[word, row]
             if not differs:
                 break
             slot = slot + 1 if slot + 1 < len(table) else 0
-        if adding and not table[slot, 0]:
+        if not table[slot, 0]:
             count += 1
             table[slot, 0] = count
-            for word in range(words):
+            for word in range(len(keys)):
                 table[slot, 1 + word] = keys[word, row]
-        numbers[row] = table[slot, 0] - 1 if table[slot, 0] else count
+        numbers[row] = table[slot, 0] - 1
     return count
+
+
+@_compiled
+def find(table: Array, keys: Array, absent: int) -> Array:
+    """Each key's number. Every row tries one slot a round, so the processor has no branch to guess."""
+    searching = keys.shape[1]
+    slots, numbers, rows = (
+        _homes(keys, len(table)),
+        np.empty(searching, np.int64),
+        np.arange(searching + _AHEAD),
+    )
+    while searching:
+        tried, searching = searching, 0
+        for place in range(tried):
+            _prefetch(table, slots[np.uint64(rows[place + _AHEAD])])
+            row = np.uint64(rows[place])
+            slot = np.uint64(slots[row])
+            number, differs = table[slot, 0], table[slot, 1] ^ keys[0, row]
+            for word in range(1, len(keys)):
+                differs |= table[slot, 1 + word] ^ keys[word, row]
+            numbers[row] = number - 1 if number else absent
+            slots[row] = slots[row] + 1 if slots[row] + 1 < len(table) else 0
+            rows[searching] = row
+            searching += (number != 0) & (differs != 0)
+    return numbers
+
+
+@_compiled
+def gather(values: Array, places: Array) -> Array:
+    """As `take`, which waits for memory at each place in turn."""
+    rows, found = values.reshape(-1, 1), np.empty(len(places), values.dtype)
+    for row in range(len(places)):
+        _prefetch(rows, places[min(row + _AHEAD, len(places) - 1)])
+        found[row] = values[np.uint64(places[row])]
+    return found
 
 
 @_compiled
@@ -98,32 +134,48 @@ def pack(offsets: Array, text: Array, words: int) -> Array:
 
 
 @_compiled
-def merge(cells: Array, places: Array, values: Array, sums: int, highs: int) -> None:
-    """Merge column c of row r, `values[c, r]`, into `cells[places[r], c]`.
-
-    The first columns are `sums`, then come `highs`, and the rest keep their lowest. NaN sets no extreme.
-    """
-    for row in range(len(places)):
-        _prefetch(cells, places[min(row + _AHEAD, len(places) - 1)])
-        place = places[row]
-        for column in range(sums):
-            cells[place, column] += values[column, row]
-        for column in range(sums, sums + highs):
-            cells[place, column] = np.fmax(cells[place, column], values[column, row])
-        for column in range(sums + highs, len(values)):
-            cells[place, column] = np.fmin(cells[place, column], values[column, row])
+def places(units: Array, reasons: Array, parts: Array, count: int, place_of: Array) -> Array:
+    """Each row's place among `count` units' parts. A row with a reason goes that far past the units."""
+    found, width = np.empty(len(units), np.int64), place_of[-1] + 1
+    for row in range(len(units)):
+        unit = count + reasons[row] if reasons[row] else units[row]
+        found[row] = unit * width + place_of[np.uint8(parts[row])]
+    return found
 
 
 @_compiled
-def count_steps(moments: Array, slots: Array, counts: Array) -> None:
-    """Add 1 to each moment's slot, and 1 beside that for each of the STEPS that it falls on."""
-    for row in range(len(moments)):
-        moment, slot = moments[row], slots[row]
-        counts[slot, 0] += 1
-        counts[slot, 1] += moment % STEPS[0] == 0
-        counts[slot, 2] += moment % STEPS[1] == 0
-        if moment % STEPS[2] == 0:
-            counts[slot, 3] += 1
-            counts[slot, 4] += moment % STEPS[3] == 0
-            counts[slot, 5] += moment % STEPS[4] == 0
-            counts[slot, 6] += moment % STEPS[5] == 0
+def merge(cells: Array, column: int, places: Array, values: Array, function: int) -> None:
+    """Merge each value into its place in one column. One value may stand for all. NaN sets no extreme."""
+    last, step = len(places) - 1, np.uint64(len(values) > 1)
+    for row in range(len(places)):
+        _prefetch(cells, places[np.uint64(min(row + _AHEAD, last))])
+        place, value = np.uint64(places[row]), values[np.uint64(row) * step]
+        if function == SUM:
+            cells[place, column] += value
+        elif function == MAX:
+            cells[place, column] = np.fmax(cells[place, column], value)
+        else:
+            cells[place, column] = np.fmin(cells[place, column], value)
+
+
+@_compiled
+def count_steps(moments: Array, first: int, last: int) -> Array:
+    """For each slot from `first` to `last`, its moments by the longest of the STEPS that they are on.
+
+    Column 0 is for none. Ten minutes do not divide fifteen, so the last is for moments on both.
+    """
+    counts = np.zeros((last - first + 1, len(STEPS) + 2), np.int64)
+    cells, found = counts.reshape(-1), np.empty(len(moments), np.uint32)
+    for row in range(len(moments)):  # in floats, which are exact here, the processor does several at once
+        since = float(moments[row] - first * STEPS[-1])
+        slot = np.floor(since / STEPS[-1])
+        within, step = since - slot * STEPS[-1], 0.0
+        for length in (STEPS[0], STEPS[1], STEPS[2], STEPS[3]):
+            step += np.rint(within * (1 / length)) * length == within
+        odd = (slot + first) - 2 * np.floor((slot + first) / 2)
+        past_ten = within + odd * STEPS[3]  # every other slot begins five minutes past a multiple of ten
+        step += (past_ten == 0) + (past_ten == STEPS[4]) + 2 * (within == 0)
+        found[row] = np.uint32(slot * (len(STEPS) + 2) + step)
+    for cell in found:
+        cells[cell] += 1
+    return counts

@@ -91,6 +91,10 @@ class Engine:
         """Stops at the first row that says yes."""
         return bool(self.fetch(f"SELECT 1 FROM {table.sql} AS source WHERE {condition} LIMIT 1"))
 
+    def all_differ(self, column: str, stage: Stage) -> bool:
+        [(rows, values)] = self.fetch(f"SELECT COUNT(*), COUNT(DISTINCT {column}) FROM {stage}", stage)
+        return bool(rows == values)
+
     def typed(self, table: Table, source: Source, needs: Needs) -> Table:
         """The table with its text read as the plan needs it."""
         return table

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import duckdb
+import numpy as np
 
 from undilute.engines.base import Engine, Options, Row
 from undilute.engines.dialect import Dialect
@@ -33,6 +34,7 @@ _TYPES: dict[str, ColumnType] = {
     "TIMESTAMP WITH TIME ZONE|TIMESTAMPTZ.*": "instant",
 }
 _FIRST_ROWS = 20_000  # of a text file, from which its casts are guessed
+_CHANCE_TIES = 10  # among the 64-bit hashes of even a billion ids, one is rare
 LARGE = 2_000_000  # rows. On fewer, SQL has finished before Numba is imported.
 
 _Database = tuple[duckdb.DuckDBPyConnection, Path]  # and the folder that it spills to
@@ -140,6 +142,12 @@ class DuckDB(Engine):
         sql = self._complete(sql, inputs)
         with self._explained(), self.connection.sql(sql).to_arrow_reader(rows) as reader:
             yield from reader
+
+    def all_differ(self, column: str, stage: Stage) -> bool:
+        """Sorting hashes is several times as fast as counting values. Only equal ones need the count."""
+        hashes = np.sort(self.arrays(f"SELECT hash({column}) AS hashes FROM {stage}", stage)["hashes"])
+        ties = np.count_nonzero(hashes[1:] == hashes[:-1])
+        return not ties or (ties <= _CHANCE_TIES and super().all_differ(column, stage))
 
     def exact_type(self, sql: str, stage: Stage) -> str:
         sql = self._complete(f"SELECT {sql} FROM {stage}", [stage])

@@ -4,9 +4,11 @@ import math
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
+from undilute import threads
 from undilute.engines import arrow
 from undilute.engines.base import Engine
 from undilute.engines.duck import DuckDB
@@ -20,6 +22,8 @@ from undilute.stats.moments import Array
 
 SLOT = 15 * MINUTE  # every zone's day begins on one
 _STEPS = 1_000, SECOND, MINUTE, 5 * MINUTE, 10 * MINUTE, SLOT
+# Which of those steps a moment is on, for each column of `loops.count_steps`.
+_ON_STEPS = np.array([1, *_STEPS, 2 * SLOT])[:, None] % _STEPS == 0
 _EPOCH = date(1970, 1, 1)
 # A busy midnight hour may hold twice its share of an hourly log. Over three times is another kind of row.
 _EXCESS = 3
@@ -127,23 +131,29 @@ def _streamed(engine: DuckDB, sql: str) -> Array:
     """The same counts, several times as fast."""
     from undilute import loops
 
-    slots, counts = np.zeros(0, np.int64), np.zeros((0, 1 + len(_STEPS)), np.int64)
-    for batch in engine.batches(sql, rows=2**16):
+    def count(batch: Any) -> Array:
         moments = arrow.stored(batch[0].drop_null() if batch[0].null_count else batch[0])
-        own = moments // SLOT
-        first, last = (own.min(), own.max()) if len(own) else (0, -1)
-        # A stray time can make the range of slots far longer than the batch.
-        seen, places = (
-            (np.arange(first, last + 1), own - first)
-            if last - first < len(own)
-            else np.unique(own, return_inverse=True)
-        )
-        loops.count_steps(moments, places, added := np.zeros((len(seen), counts.shape[1]), np.int64))
-        if len(new := np.setdiff1d(seen, slots, assume_unique=True)):
-            before = slots.searchsorted(new)
-            slots, counts = np.insert(slots, before, new), np.insert(counts, before, 0, 0)
-        counts[slots.searchsorted(seen)] += added
-    return np.column_stack([slots, counts])[counts[:, 0] > 0]
+        first, last = (int(end(moments)) // SLOT for end in (np.min, np.max)) if len(moments) else (0, -1)
+        if last - first < len(moments):
+            return np.column_stack([np.arange(first, last + 1), loops.count_steps(moments, first, last)])
+        # A stray time makes the range of slots far longer than the batch, so close the gaps. Half hours stay.
+        halves, places = np.unique(moments // (2 * SLOT), return_inverse=True)
+        counts = loops.count_steps(places * 2 * SLOT + moments % (2 * SLOT), 0, 2 * len(halves) - 1)
+        return np.column_stack([(2 * halves[:, None] + [0, 1]).ravel(), counts])
+
+    found = [np.zeros((0, 1 + len(_ON_STEPS)), np.int64)]
+    for more in threads.in_order(count, engine.batches(sql, rows=2**17), engine.threads):
+        found.append(more)
+        if sum(map(len, found)) > 2 * len(found[0]) + 2**16:
+            found = [_by_slot(np.vstack(found))]
+    slots, counts = np.hsplit(_by_slot(np.vstack(found)), [1])
+    return np.column_stack([slots, counts.sum(1), counts @ _ON_STEPS])
+
+
+def _by_slot(rows: Array) -> Array:
+    """One row for each slot that has any moment."""
+    slots, places = np.unique((rows := rows[rows[:, 1:].any(1)])[:, 0], return_inverse=True)
+    return np.column_stack([slots, *(np.bincount(places, one).astype(np.int64) for one in rows[:, 1:].T)])
 
 
 def slot_of(moment: str, length: int = SLOT) -> str:

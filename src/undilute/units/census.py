@@ -31,11 +31,6 @@ class RowCounts:
     live: int  # of those, the ones that are not history
     sizes: dict[str, Array]  # by metric, of its tallies: (all, live) × (amount, size)
 
-    @classmethod
-    def of(cls, sums: Array, source: SourcePlan) -> "RowCounts":
-        sizes = {one.name: sums[:, 1 + 2 * place :][:, :2] for place, one in enumerate(source.log.measures)}
-        return cls(int(sums[0, 0]), int(sums[1, 0]), sizes)
-
 
 def enrolled(plan: UnitPlan, assigned: Rows) -> Enrolled:
     by_status = np.zeros((len(Status), *plan.variants.planned.shape), int)
@@ -71,10 +66,21 @@ def row_counts(source: SourcePlan, totals: Rows) -> dict[LeftOut, RowCounts]:
         columns = source.by_part(prefix, name)
         return abs(total(Column("fill", column, ZERO) for part, column in columns.items() if part in parts))
 
-    tallies = ((one.prefix, name) for one in source.log.measures for name in ("amount", "size"))
-    names = [(source.log.stage, "rows"), *tallies]
-    columns = [summed(*name, parts) for parts in (tuple(Part), LIVE) for name in names]
-    counts = dict.fromkeys(LeftOut, RowCounts.of(np.zeros((2, len(names))), source))
-    for (reason,), sums in zip(*totals.totals(columns, [LEFT_OUT]), strict=True):
-        counts[LeftOut(reason)] = RowCounts.of(sums.reshape(2, -1), source)
-    return counts
+    def by_reason(names: list[tuple[str, str]]) -> Array:
+        """Reason × (all, live) × name."""
+        columns = [summed(*name, parts) for parts in (tuple(Part), LIVE) for name in names]
+        (keys, sums), found = totals.totals(columns, [LEFT_OUT]), np.zeros((len(LeftOut), 2, len(names)))
+        found[keys[:, 0]] = sums.reshape(len(keys), 2, len(names))
+        return found
+
+    rows = by_reason([(source.log.stage, "rows")])
+    # Only rows that could not be placed in time are weighed against the others.
+    weighed = rows[[LeftOut.UNTIMED, LeftOut.DOUBTFUL]].any()
+    sizes = {
+        one.name: by_reason([(one.prefix, "amount"), (one.prefix, "size")])
+        for one in (source.log.measures if weighed else ())
+    }
+    return {
+        reason: RowCounts(int(every), int(live), {name: own[reason] for name, own in sizes.items()})
+        for reason, (every, live) in zip(LeftOut, rows[..., 0], strict=True)
+    }

@@ -104,8 +104,7 @@ def _variants(engine: Engine, log: Log, spec: Assignments, span: Span, compared:
 def _one_row_each(engine: Engine, log: Log, usable: Stage) -> bool:
     if not log.unit or log.by_session or log.id:
         return not log.unit
-    [(rows, units)] = engine.fetch(f"SELECT COUNT(*), COUNT(DISTINCT __unit) FROM {usable}", usable)
-    return bool(rows == units)
+    return engine.all_differ("__unit", usable)
 
 
 def _logged(experiment: Experiment, sources: Sources) -> list[Logged]:

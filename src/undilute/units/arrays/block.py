@@ -42,7 +42,8 @@ class Block:
         return self._known[column.key]
 
     def holds(self, condition: Column) -> Array:
-        return np.broadcast_to(self._truth(condition), self.size)
+        truth = self._truth(condition)
+        return truth if np.ndim(truth) else np.full(self.size, truth)
 
     def rows(self, chosen: Array) -> "Block":
         """By their places."""

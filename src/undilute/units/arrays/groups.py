@@ -1,5 +1,6 @@
 """Sums and extreme rows of one block, within groups."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -22,13 +23,12 @@ class Groups:
 
     @classmethod
     def of(cls, keys: Sequence[Array], rows: int) -> "Groups":
-        code, span = np.zeros(rows, np.int64), 1
-        for key in keys:
-            low, high = int(key.min()), int(key.max())
-            if high > low:
-                code, span = code * (high - low + 1) + (key.astype(np.int64) - low), span * (high - low + 1)
-        code = code.astype(np.min_scalar_type(span))  # NumPy sorts small whole numbers in linear time
-        order = np.argsort(code, kind="stable")
+        ranges = [(key, low, int(key.max()) - low + 1) for key in keys for low in [int(key.min())]]
+        # NumPy sorts small whole numbers in linear time.
+        code = np.zeros(rows, np.min_scalar_type(math.prod(span for *_, span in ranges)))
+        for key, low, span in (one for one in ranges if one[2] > 1):
+            code = code * code.dtype.type(span) + (key - low if low else key).astype(code.dtype)
+        order = np.argsort(code, kind="stable") if code.any() else np.arange(rows)
         ordered = code.take(order)
         starts = np.flatnonzero(np.append(True, ordered[1:] != ordered[:-1]))
         firsts = [key.take(order[starts]) for key in keys]
@@ -60,12 +60,15 @@ class Summing:
             np.empty((len(groups.keys), len(self.rows))),
         )
         for row, factor in zip(matrix, self.factors, strict=False):
-            np.take(block[factor].astype(float, copy=False), groups.order, out=row, mode="wrap")
+            if len(found) == 1:
+                row[:] = block.value(factor)
+            else:
+                np.take(block[factor].astype(float, copy=False), groups.order, out=row, mode="clip")
             if factor.may_miss:
                 row[np.isnan(row)] = 0.0
         matrix[-1] = 1.0
         with np.errstate(all="ignore"):
-            if block.size * len(self.sums) > _LONG_RUN * len(found):
+            if len(self.sums) > len(matrix) and block.size * len(self.sums) > _LONG_RUN * len(found):
                 for sums, start, end in zip(found, groups.starts, groups.ends, strict=True):
                     sums[self.sums] = (matrix[:, start:end] @ matrix[:, start:end].T)[self.left, self.right]
             else:
@@ -81,16 +84,19 @@ class Summing:
         return np.asarray(matrix[first] * matrix[second[0]] if second else matrix[first])
 
     def joined(self, one: Grouped, other: Grouped) -> Grouped:
+        if np.array_equal(one.keys, other.keys):
+            return Grouped(one.keys, self._merged(one.values, other.values))
         keys, values = np.vstack([one.keys, other.keys]), np.vstack([one.values, other.values])
         groups = Groups.of(list(keys.T), len(keys))
-        values = values[groups.order]
-        with np.errstate(all="ignore"):
-            found = values[groups.starts]
-            twice = groups.ends - groups.starts > 1
-            highs = np.maximum(found[twice][:, self.highs], values[groups.starts[twice] + 1][:, self.highs])
-            found[twice] += values[groups.starts[twice] + 1]
-        found[np.ix_(twice, self.highs)] = highs
+        found, twice = values[groups.order[groups.starts]], groups.ends - groups.starts > 1
+        found[twice] = self._merged(found[twice], values[groups.order[groups.starts[twice] + 1]])
         return Grouped(groups.keys, found)
+
+    def _merged(self, one: Array, other: Array) -> Array:
+        with np.errstate(all="ignore"):
+            found = one + other
+        found[:, self.highs] = np.maximum(one[:, self.highs], other[:, self.highs])
+        return np.asarray(found)
 
 
 def largest(size: Array, first: Array, within: Sequence[Array], most: int) -> Array:

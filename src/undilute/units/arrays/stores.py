@@ -17,7 +17,7 @@ from undilute.units.table import MISSING
 
 # Each gives blocks with at least these columns. It is called again for each question.
 Store = Callable[[list[str]], Iterator[Block]]
-_MOST_ROWS = 2**15
+_MOST_ROWS = 2**16
 
 
 class Sliced(Protocol):

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from undilute import loops
 from undilute.engines import arrow
 from undilute.engines.duck import DuckDB
 from undilute.engines.sql import select
@@ -53,6 +54,15 @@ class Assigned:
             self.index.add(keys_of(batch["__id"]))
             for name, values in self.columns.items():
                 values[rows] = self.labels.numbers(name, batch[name])
+        self.all_analysed = not self.columns["__status"][:most].any()
+
+    def of_rows(self, units: Array) -> dict[str, Any]:
+        """What placing a row needs to know of its unit."""
+        found = {"__since": loops.gather(self.columns["__since"], units)} if "__since" in self.columns else {}
+        if not self.all_analysed:
+            return found | {"__status": loops.gather(self.columns["__status"], units)}
+        unmatched = units == self.count
+        return found | {"__status": np.where(unmatched, np.float32("nan"), 0) if unmatched.any() else 0}
 
     def find(self, ids: Any) -> Array:
         """Each id's unit, or `count`."""

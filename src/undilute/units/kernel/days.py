@@ -45,7 +45,6 @@ class Replay:
         own, first = sheets(placed, self.units.count, [*placed.source.growing.values()]), len(self.sheets)
         room.take(2 * sum(sheet.size for sheet in own))
         self.sheets += own
-        blanks = [sheet.blank() for sheet in own]
 
         def by_day(block: Block, tally_of: TallyOf) -> list[tuple[int, int, Entries]]:
             block, found = block.only(COUNTS & ERA.equals(0)), []
@@ -55,13 +54,13 @@ class Replay:
             ):
                 assert groups is not None
                 rows = block if len(groups.keys) == 1 else block.rows(groups.order[start:end])
-                for place, (sheet, cells) in enumerate(zip(own, blanks, strict=True)):
-                    found.append((day, first + place, sheet.entries(rows, tally_of, cells)))
+                for place, sheet in enumerate(own, first):
+                    found.append((day, place, sheet.entries(rows, tally_of)))
             return found
 
         for found in passes.over(placed, [one for sheet in own for one in sheet.tallies], by_day):
             for day, sheet, entries in found:
-                room.take(entries[0].nbytes + entries[1].nbytes)
+                room.take(entries[0].nbytes * (1 + len(entries[1])))
                 self.entries[day].append((sheet, entries))
 
     def _columns(self, cells: list[Cells]) -> dict[str, Array]:

@@ -1,6 +1,6 @@
 """The kernel's two structures, an index of ids and cells of tallies, and the memory that they may take."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,7 @@ from undilute.stats.moments import Array
 from undilute.units.arrays.block import Block
 
 _SLOTS_PER_KEY = 2
+_FUNCTIONS = {"sum": loops.SUM, "count": loops.SUM, "max": loops.MAX, "min": loops.MIN}
 
 
 class NoRoom(Exception):
@@ -32,7 +33,7 @@ class Room:
 def keys_of(ids: Any, words: int | None = None) -> Array:
     """Arrow's ids as word × row. Text takes as many words as its longest needs, unless `words` is given."""
     if "string" not in str(ids.type):
-        return arrow.stored(ids)[None].copy()
+        return arrow.stored(ids)[None]
     offsets, text = arrow.text(ids)
     return loops.pack(offsets, text, words or -(-int(np.diff(offsets).max(initial=1)) // 8))
 
@@ -48,24 +49,18 @@ class Index:
     def words(self) -> int:
         return int(self._table.shape[1] - 1)
 
-    @property
-    def size(self) -> int:
-        return self._table.nbytes
-
     def add(self, keys: Array) -> Array:
         needed = self.count + keys.shape[1]
         if needed * _SLOTS_PER_KEY > len(self._table) or len(keys) > self.words:
             self._expected = self._expected if needed <= self._expected else 2 * needed
             self._rebuild(max(len(keys), self.words))
         numbers = np.empty(keys.shape[1], np.int64)
-        self.count = loops.search(self._table, _widened(keys, self.words), numbers, self.count, True)
+        self.count = loops.add(self._table, _widened(keys, self.words), numbers, self.count)
         return numbers
 
     def find(self, keys: Array) -> Array:
         """A key that was not added gets `count`. The keys must have the index's `words`."""
-        numbers = np.empty(keys.shape[1], np.int64)
-        loops.search(self._table, keys, numbers, self.count, False)
-        return numbers
+        return loops.find(self._table, keys, self.count)
 
     def _rebuild(self, words: int) -> None:
         slots, old = _SLOTS_PER_KEY * self._expected + 1, self._table
@@ -73,7 +68,7 @@ class Index:
         used, keys = old[old[:, 0] > 0], np.empty((self.words, self.count), np.int64)
         keys[:, used[:, 0] - 1] = used[:, 1:].T
         self._table = np.zeros((slots, 1 + words), np.int64)
-        loops.search(self._table, _widened(keys, words), np.empty(self.count, np.int64), 0, True)
+        loops.add(self._table, _widened(keys, words), np.empty(self.count, np.int64), 0)
         self._room.left += old.nbytes
 
 
@@ -87,24 +82,21 @@ class Cells:
 
     def __init__(self, rows: int, tallies: Sequence[Tally], *, ready: bool = True) -> None:
         """Unless `ready`, rows take no memory until they are asked to `begin`."""
-        functions = ["sum" if one.adds else one.function for one in tallies]
-        self._order = sorted(range(len(tallies)), key=lambda one: ("sum", "max", "min").index(functions[one]))
-        self._sums, self._highs = functions.count("sum"), functions.count("max")
+        self._functions = [_FUNCTIONS[one.function] for one in tallies]
         self._cells = np.zeros((rows, len(tallies)))
         self.begin(slice(rows if ready else 0))
 
     def begin(self, rows: slice) -> None:
-        self._cells[rows, self._sums :] = np.nan
+        self._cells[rows, np.not_equal(self._functions, loops.SUM)] = np.nan
 
-    def values(self, block: Block, tallies: Sequence[Tally]) -> Array:
-        """What each row brings to these tallies, ready to `merge`."""
-        values = np.empty((len(tallies), block.size))
-        for row, place in zip(values, self._order, strict=True):
-            row[:] = block.value(tallies[place].of_one_row())
-        return values
-
-    def merge(self, places: Array, values: Array) -> None:
-        loops.merge(self._cells, places, values, self._sums, self._highs)
+    def merge(self, places: Array, values: list[Array]) -> None:
+        for column, (own, function) in enumerate(zip(values, self._functions, strict=True)):
+            loops.merge(self._cells, column, places, own, function)
 
     def __getitem__(self, tally: int) -> Array:
-        return self._cells[:, self._order.index(tally)]
+        return self._cells[:, tally]
+
+
+def values_of(block: Block, tallies: Iterable[Tally]) -> list[Array]:
+    """What each row brings to these tallies, ready to `merge`."""
+    return [np.ascontiguousarray(block.value(one.of_one_row()), float) for one in tallies]

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from undilute import threads
+from undilute import loops, threads
 from undilute.columns import ONE, ZERO, Column
 from undilute.engines import arrow
 from undilute.engines.duck import DuckDB
@@ -16,7 +16,7 @@ from undilute.stats.moments import Array
 from undilute.units.arrays.block import Block
 from undilute.units.arrays.stores import block_rows
 from undilute.units.kernel.assigned import Assigned
-from undilute.units.kernel.memory import Cells, Index, Room
+from undilute.units.kernel.memory import Cells, Index, Room, values_of
 from undilute.units.kernel.sessions import KEY, Sessions, session_keys
 from undilute.units.placing import COUNTS, ERA, LEFT_OUT, SESSION, START, TIME, TRIGGERS
 from undilute.units.plan import FIRED, Counted
@@ -75,11 +75,8 @@ class Passes:
         return threads.in_order(each, batches, self.engine.threads // 2)  # DuckDB's are reading meanwhile
 
     def _block(self, placed: Placed, block: Block, ids: Any, sessions: Any) -> Block:
-        key, units = self.units.find(ids), self.units.columns
-        block.named |= {
-            name: units[name].take(key, mode="wrap") for name in ("__since", "__status") if name in units
-        }
-        block.named |= {"__key": key, "__hit": np.nan}
+        key = self.units.find(ids)
+        block.named |= self.units.of_rows(key) | {"__key": key, "__hit": np.nan}
         if sessions is not None:
             known = arrow.present(sessions)
             block.named["__session"] = 0.0 if known is None else np.where(known, 0.0, np.nan)
@@ -91,7 +88,7 @@ class Passes:
 
     def _parted(self, placed: Placed, block: Block) -> Block:
         if self.first is not None:
-            block.named["__first"] = self.first.take(block[KEY], mode="wrap")
+            block.named["__first"] = loops.gather(self.first, block[KEY])
         block.named["__part"] = block.value(placed.part)
         return block
 
@@ -99,8 +96,8 @@ class Passes:
         earliest = [Tally("min", _start(placed))]
         cells = Cells(self.units.count + 1, earliest)
         for block in (one.only(TRIGGERS) for one in blocks):
-            cells.merge(block[KEY], cells.values(block, earliest))
-        self.first = cells[0]
+            cells.merge(block[KEY], values_of(block, earliest))
+        self.first = np.ascontiguousarray(cells[0])
 
     def _by_session(self, placed: Placed, wanted: list[Counted], work: Work[Answer]) -> Iterator[Answer]:
         log, room = placed.source.log, replace(self.room)  # the sessions' memory is free again afterwards
@@ -111,7 +108,9 @@ class Passes:
             self.first is None,
         )
 
-        def split(block: Block, ids: Any) -> tuple[list[Answer], list[tuple[Array, Array]], Array | None]:
+        def split(
+            block: Block, ids: Any
+        ) -> tuple[list[Answer], list[tuple[Array, list[Array]]], Array | None]:
             rest, gathered = block.only(~placed.gathered), block.holds(placed.gathered)
             rest.named["__part"] = rest.value(ERA)
             own = (

@@ -60,7 +60,7 @@ class Kernel:
         filled = [(sheet, sheet.blank()) for sheet in some]
 
         def entries(block: Block, tally_of: TallyOf) -> list[Entries]:
-            return [sheet.entries(block, tally_of, cells) for sheet, cells in filled]
+            return [sheet.entries(block, tally_of) for sheet in some]
 
         for found in self.passes.over(placed, [one for sheet in some for one in sheet.tallies], entries):
             for (_, cells), own in zip(filled, found, strict=True):

@@ -12,7 +12,7 @@ from undilute.sources.logs import given, given_condition
 from undilute.stats.moments import Array
 from undilute.units.arrays.block import Block
 from undilute.units.arrays.stores import block_rows
-from undilute.units.kernel.memory import Cells, Index, Room, keys_of
+from undilute.units.kernel.memory import Cells, Index, Room, keys_of, values_of
 from undilute.units.placing import HIT, LEFT_OUT, SESSION, Placing
 
 KEY = named("__key")
@@ -61,15 +61,15 @@ class Sessions:
     def reads(self) -> list[Column]:
         return [*(one.of for one in self.tallies.values()), *self.placing.apart, *self.placing.alone]
 
-    def prepare(self, block: Block, ids: Any) -> tuple[Array, Array]:
+    def prepare(self, block: Block, ids: Any) -> tuple[Array, list[Array]]:
         """Of the rows that are gathered. This is safe in any thread."""
         word = block[KEY] * 2 + block.holds(SESSION.present())
         for column in self.placing.apart:  # each is under 8
             word = word * 8 + block[column]
         alone = (block[column.filled()].astype(np.int64) for column in self.placing.alone)
-        return session_keys(np.array([word, *alone]), ids), self.cells.values(block, [*self.tallies.values()])
+        return session_keys(np.array([word, *alone]), ids), values_of(block, self.tallies.values())
 
-    def add(self, keys: Array, values: Array) -> None:
+    def add(self, keys: Array, values: list[Array]) -> None:
         before, numbers = self.index.count, self.index.add(keys)
         self.room.take(8 * len(self.tallies) * (self.index.count - before))
         self.cells.begin(slice(before, self.index.count))

@@ -1,21 +1,22 @@
 """A source's columns of the unit table, laid out as cells by unit and part."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from undilute.columns import where
+from undilute import loops
 from undilute.metrics.windows import Part
 from undilute.stats.moments import Array
 from undilute.units.arrays.block import Block
-from undilute.units.kernel.memory import Cells
+from undilute.units.kernel.memory import Cells, values_of
 from undilute.units.kernel.placed import TallyOf
 from undilute.units.kernel.sessions import KEY
-from undilute.units.placing import COUNTS, LEFT_OUT, PART, Placing
+from undilute.units.placing import LEFT_OUT, PART, Placing
 from undilute.units.plan import Counted, LeftOut
 
 _WIDTH = 4  # tallies. More would make each column slow to read on its own.
-Entries = tuple[Array, Array]  # places in the cells, and values to merge there
+Entries = tuple[Array, list[Array]]  # places in the cells, and values to merge there
 
 
 @dataclass(frozen=True)
@@ -39,16 +40,18 @@ class Sheet:
     def blank(self) -> Cells:
         return Cells(self._rows, [one.tally for one in self.tallies])
 
-    def entries(self, block: Block, tally_of: TallyOf, cells: Cells) -> Entries:
+    def entries(self, block: Block, tally_of: TallyOf) -> Entries:
         tallies = [tally_of(one) for one in self.tallies]
         if not self.parts:  # it counts rare rows, and cells that none reaches take no memory
             tallies = [tallies[0].only(self.placing.within(self.tallies[0]))]
             block = block.only(tallies[0].of_one_row())
-        places = block[where(COUNTS, KEY, LEFT_OUT + self.units)].astype(np.int64)
-        if len(self.parts) > 1:
-            place_of = np.cumsum([part in self.parts for part in Part]) - 1
-            places = places * len(self.parts) + place_of.take(block[PART].astype(np.intp), mode="wrap")
-        return places, cells.values(block, tallies)
+        reasons, parts = (block[column].astype(np.int8, copy=False) for column in (LEFT_OUT, PART))
+        return loops.places(block[KEY], reasons, parts, self.units, self._place_of), values_of(block, tallies)
+
+    @cached_property
+    def _place_of(self) -> Array:
+        """Each part's place among the sheet's."""
+        return np.asarray(np.maximum(np.cumsum([part in self.parts for part in Part]) - 1, 0))
 
     def columns(self, cells: Cells) -> dict[str, Array]:
         names = self.placing.source.columns

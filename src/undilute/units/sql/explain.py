@@ -77,5 +77,8 @@ class _Recorder(Engine):
     def fetch(self, sql: str, *inputs: Stage, name: str | None = None) -> list[Row]:
         return list(self._ask("fetch", sql, *inputs))
 
+    def all_differ(self, column: str, stage: Stage) -> bool:
+        return bool(self._ask("all_differ", column, stage))
+
     def describe(self, sql: str) -> dict[str, ColumnType]:
         return dict(self._ask("describe", sql))
