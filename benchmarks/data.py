@@ -23,26 +23,50 @@ def as_csv(path):
     return _write(Path(path).with_suffix(".csv"), f"FROM '{path}'")
 
 
-def table(folder, users):
-    """One row per user: ten skewed metrics, each with its value before the experiment."""
+def table(folder, users, arms=2, metrics=METRICS):
+    """One row per user: skewed metrics, each with its value before the experiment."""
     columns = ", ".join(
         f"round(-10 * ln({_uniform('i', 2 * m)}), 2) AS x{m}, "
         f"round(x{m} / 2 - 10 * ln({_uniform('i', 2 * m + 1)}), 2) AS y{m}"
-        for m in range(METRICS)
+        for m in range(metrics)
     )
     return _write(
-        folder / f"table-{users}.parquet",
-        f"SELECT (hash(i) >> 20 & 1)::INT AS variant, {columns} FROM range({users}) r(i)",
+        folder / f"table-{users}-{arms}-{metrics}.parquet",
+        f"SELECT ((hash(i) >> 20) % {arms})::INT AS variant, {columns} FROM range({users}) r(i)",
     )
+
+
+def labelled(folder, users, labels):
+    """One metric, and columns of twenty labels each."""
+    columns = ", ".join(
+        f"'v' || floor(20 * {_uniform('i', 1 + one)})::INT AS label{one}" for one in range(labels)
+    )
+    rows = f"SELECT (hash(i) >> 20 & 1)::INT AS variant, {_uniform('i', 0)} AS y, {columns}"
+    return _write(folder / f"labelled-{users}-{labels}.parquet", f"{rows} FROM range({users}) r(i)")
+
+
+def in_files(path, files):
+    """The same rows, as a folder of this many files."""
+    folder = Path(f"{path}-{files}")
+    folder.mkdir(exist_ok=True)
+    [(rows,)] = duckdb.sql(f"SELECT COUNT(*) FROM '{path}'").fetchall()
+    for file in range(files):
+        some = f"FROM '{path}' LIMIT {-(-rows // files)} OFFSET {file * -(-rows // files)}"
+        _write(folder / f"{file:05}.parquet", some)
+    return str(folder)
 
 
 def _id(number, text_ids):
     return f"'u' || to_hex(hash({number}))" if text_ids else f"({number} * 7 + 100)::BIGINT"
 
 
-def logs(folder, users, events, text_ids=False, days=28):
-    """Users enter over a week. Events come in time order, three to a session, over four weeks."""
-    name = f"{users}-{events}-{days}-{'text' if text_ids else 'int'}"
+def logs(folder, users, events, text_ids=False, days=28, skewed=False):
+    """Users enter over a week. Events come in time order, three to a session, over four weeks.
+
+    If `skewed`, a tenth of the users have over half of the events.
+    """
+    name = f"{users}-{events}-{days}-{'text' if text_ids else 'int'}{'-skewed' if skewed else ''}"
+    who = f"floor({users} * pow({_uniform('i // 3', 3)}, {4 if skewed else 1}))::BIGINT"
     assignments = f"""
         SELECT {_id("i", text_ids)} AS user_id, (hash(i) >> 20 & 1)::INT AS variant,
           TIMESTAMP '2026-02-01' + to_seconds((604800 * {_uniform("i", 1)})::INT) AS assigned_at,
@@ -53,7 +77,7 @@ def logs(folder, users, events, text_ids=False, days=28):
           TIMESTAMP '2026-01-18' + to_seconds((i * {days * 86_400} // {events})::INT) AS happened_at,
           round(ln({_uniform("i", 4)}) * ln({_uniform("who", 5)}) * 10, 2) AS amount,
           {_uniform("i", 6)} < {_uniform("who", 7)} AS clicked, {_uniform("i", 8)} < 0.01 AS eligible
-        FROM (SELECT i, floor({users} * {_uniform("i // 3", 3)})::BIGINT AS who FROM range({events}) r(i))"""
+        FROM (SELECT i, {who} AS who FROM range({events}) r(i))"""
     return _write(folder / f"assignments-{name}.parquet", assignments), _write(
         folder / f"events-{name}.parquet", rows
     )

@@ -1,12 +1,15 @@
 """Time the product beside tea-tasting 2: python benchmarks/speed.py [TOPIC...] [--scale 0.1] [--data DIR]
 
 Each contender runs in a process of its own, to have its own peak memory. The time is the best of a few.
+`--release DIR` names the source folder of an earlier release, for the topics that are set against it.
 """
 
 import argparse
 import math
 import multiprocessing
+import os
 import re
+import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -48,6 +51,17 @@ def race(title, work, *arguments, peers=("tea-tasting",), scan=True, repeats=3):
     )
 
 
+def against_release(title, work, who, *arguments, **options):
+    seconds, memory, answer = measure(work, who, *arguments, **options)
+    line = f"| {title} | {seconds:.3g} s, {memory:.1f} GB |"
+    if release := os.environ.get("UNDILUTE_RELEASE"):
+        sys.path.insert(0, release)  # a spawned process inherits it
+        before, used, old = measure(work, who, *arguments, **options)
+        sys.path.pop(0)
+        line += f" {before:.3g} s, {used:.1f} GB | {before / seconds:.2f}× | {answer} against {old} |"
+    print(line, flush=True)
+
+
 def relative(work, names, *arguments, repeats=2, **options):
     found = {name: measure(work, name, *arguments, repeats=repeats, **options) for name in names}
     for name, (seconds, memory, _) in found.items():
@@ -61,6 +75,7 @@ def tables(folder, size):
     """10 CUPED metrics on a table with one row per user."""
     for kind in ("pandas", "Polars", "Arrow", "Parquet"):
         race(f"{size(5_000_000):,} users, {kind}", works.table, folder, size(5_000_000), kind)
+    race("The same in Polars, three arms", works.table, folder, size(5_000_000), "Polars", 3, scan=False)
 
 
 def small(folder, _):
@@ -68,22 +83,52 @@ def small(folder, _):
     race("from a cold start", works.cold, folder, 10_000, repeats=5)
     for kind in ("Polars", "pandas"):
         race(f"in a running process, {kind}", works.table, folder, 10_000, kind, repeats=20)
+    against_release("from a cold start", works.cold, "undilute", folder, 10_000, repeats=7)
+    against_release("600 users, with everything", works.small_job, "", folder, repeats=5)
 
 
 def events(folder, size):
     """Raw events, against hand-written DuckDB or Polars followed by tea-tasting."""
-    for text_ids in (False, True):
-        title = f"{size(30_000_000):,} events, {'text' if text_ids else 'integer'} ids"
-        race(
-            title,
-            works.events,
-            folder,
-            size(2_000_000),
-            size(30_000_000),
-            text_ids,
-            peers=("DuckDB", "Polars"),
-            repeats=2,
+    for rows, text_ids, skewed in (
+        *((30_000_000, text_ids, skewed) for text_ids in (False, True) for skewed in (False, True)),
+        (10_000_000, False, False),
+        (100_000_000, False, False),
+    ):
+        title = (
+            f"{size(rows):,} events, {'text' if text_ids else 'integer'} ids{', skewed' if skewed else ''}"
         )
+        shape = size(rows // 15), size(rows), text_ids, skewed
+        race(title, works.events, folder, *shape, peers=("DuckDB", "Polars"))
+
+
+def sessions(folder, size):
+    """A trigger and sessions, against the same by hand."""
+    shape = size(2_000_000), size(30_000_000)
+    race(f"{shape[1]:,} events", works.triggered, folder, *shape, peers=("DuckDB", "Polars"), scan=False)
+
+
+def month(folder, size):
+    """30 days and 50 segments, on 10 million events of a million users."""
+    name = "30 days and 50 segments"
+    against_release(name, works.month, name, folder, size(1_000_000), size(10_000_000))
+
+
+def growth(folder, _):
+    """Ten times the metrics, label covariates, days and files. Metrics get 2 GB."""
+    for name, sizes, options in (
+        ("metrics of a table", (50, 500), {"memory": "2GB"}),
+        ("metrics of events", (50, 500), {"memory": "2GB"}),
+        ("label covariates", (1, 10), {}),
+        ("label covariates", (5, 50), {}),
+        ("days", (14, 140), {}),
+        ("files", (30, 300), {}),
+    ):
+        few, many = (measure(works.growing, name, folder, size, repeats=2, **options) for size in sizes)
+        cells = (
+            f"{size}: {took:.3g} s, {used:.1f} GB"
+            for size, (took, used, _) in zip(sizes, (few, many), strict=True)
+        )
+        print(f"| {name} | {' | '.join(cells)} | {many[0] / few[0]:.1f}× |", flush=True)
 
 
 def splits(folder, size):
@@ -109,7 +154,6 @@ def features(folder, size):
     ]
     shape = folder, size(1_000_000), size(10_000_000)
     relative(works.feature, [*names, "50 segments", "14 days", "calibrate", "plan"], *shape)
-    relative(works.month, ["plain", "30 days and 50 segments"], *shape)
 
 
 def interfaces(folder, size):
@@ -144,15 +188,26 @@ def scale(folder, size):
     """A trigger, history and strata, at five events a user, with DuckDB's memory limit at 6 GB."""
     for users in (size(4_000_000), size(40_000_000)):
         paths = data.logs(folder, users, 5 * users)
-        seconds, memory, _ = measure(
-            works.feature, "trigger and strata", folder, users, 5 * users, repeats=1, memory="6GB"
-        )
-        print(f"| {users:,} users | {seconds:.1f} s | {memory:.1f} GB |", flush=True)
+        shape = "trigger and strata", folder, users, 5 * users
+        against_release(f"{users:,} users", works.feature, *shape, repeats=1, memory="6GB")
         for path in paths:
             Path(path).unlink()
 
 
-TOPICS = [tables, small, events, splits, tail_check, features, interfaces, interleaving, scale]
+TOPICS = [
+    tables,
+    small,
+    events,
+    sessions,
+    month,
+    growth,
+    splits,
+    tail_check,
+    features,
+    interfaces,
+    interleaving,
+    scale,
+]
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -160,8 +215,10 @@ if __name__ == "__main__":
         "topics", nargs="*", metavar="TOPIC", help=", ".join(topic.__name__ for topic in TOPICS)
     )
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the sizes")
+    parser.add_argument("--release", help="the folder src of an earlier release")
     parser.add_argument("--data", type=Path, help="a folder to keep the data in; by default it is deleted")
     arguments = parser.parse_args()
+    os.environ["UNDILUTE_RELEASE"] = arguments.release or ""
     if arguments.data:
         arguments.data.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as temporary:

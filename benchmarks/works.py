@@ -3,8 +3,10 @@
 A work returns an effect to compare.
 """
 
+import os
 import subprocess
 import sys
+from pathlib import Path
 
 import data
 import duckdb
@@ -34,20 +36,21 @@ def analyze(spec, tables=None, metric=0, **options):
 def tea(metrics, rows):
     import tea_tasting as tt
 
-    result = tt.Experiment({name: tt.Mean(*columns) for name, columns in metrics.items()}).analyze(rows)
+    experiment = tt.Experiment({name: tt.Mean(*columns) for name, columns in metrics.items()})
+    result = experiment.analyze(rows, control=0, all_variants=True)[0, 1]
     return next(iter(result.values())).effect_size
 
 
-def table(who, folder, users, kind):
-    path = data.table(folder, users)
-    rows, names = frame(path, kind), {f"y{m}": (f"y{m}", f"x{m}") for m in range(data.METRICS)}
+def table(who, folder, users, kind, arms=2, metrics=data.METRICS, **options):
+    path = data.table(folder, users, arms, metrics)
+    rows, names = frame(path, kind), {f"y{m}": (f"y{m}", f"x{m}") for m in range(metrics)}
     if who == "undilute":
         metrics = {y: {"mean": y, "covariates": [x]} for y, x in names.values()}
         spec = {
             "assignments": {"table": path if kind == "Parquet" else "rows", "variant": "variant"},
             "metrics": metrics,
         }
-        return lambda: analyze(spec, {} if kind == "Parquet" else {"rows": rows})
+        return lambda: analyze(spec, {} if kind == "Parquet" else {"rows": rows}, **options)
     if who == "scan":
         connection = duckdb.connect()
         connection.register("rows", connection.read_parquet(path) if kind == "Parquet" else rows)
@@ -66,7 +69,11 @@ def cold(who, folder, users):
         "tea-tasting": ["-c", PEER_SCRIPT.format(path=path)],
         "scan": ["-c", f"import duckdb; duckdb.sql(\"SELECT SUM(COLUMNS(*)) FROM '{path}'\").fetchall()"],
     }
-    return lambda: subprocess.run([sys.executable, *arguments[who]], check=True, capture_output=True) and None
+    command, source = (
+        [sys.executable, *arguments[who]],
+        {"PYTHONPATH": str(Path(undilute.__file__).parents[1])},
+    )
+    return lambda: subprocess.run(command, check=True, capture_output=True, env=os.environ | source) and None
 
 
 def by_duckdb(assignments, events):
@@ -111,9 +118,9 @@ def by_polars(assignments, events):
     )
 
 
-def events(who, folder, users, rows, text_ids):
+def events(who, folder, users, rows, text_ids, skewed=False):
     """Two metrics with history. The peers compute CUPED; the product computes that and its headline."""
-    paths = data.logs(folder, users, rows, text_ids)
+    paths = data.logs(folder, users, rows, text_ids, skewed=skewed)
     if who == "undilute":
         return lambda: undilute.analyze(data.spec(*paths)).effects[1].effect
     if who == "scan":
@@ -123,6 +130,90 @@ def events(who, folder, users, rows, text_ids):
         )
     by_hand = by_duckdb if who.startswith("DuckDB") else by_polars
     return lambda: tea({name: (name, f"{name}0") for name in ("revenue", "events")}, by_hand(*paths))
+
+
+def triggered_by_duckdb(assignments, events):
+    connection = duckdb.connect()
+    connection.execute("SET enable_progress_bar = false")
+    return connection.sql(f"""
+        WITH sessions AS MATERIALIZED (
+          SELECT user_id, MIN(happened_at) AS began, MAX(happened_at) AS ended, BOOL_OR(eligible) AS fired,
+            SUM(amount) AS amount, COUNT(*) AS n
+          FROM '{events}' JOIN '{assignments}' USING (user_id)
+          WHERE happened_at >= assigned_at AND happened_at < '2026-02-15' GROUP BY user_id, session_id
+        ), firsts AS (SELECT user_id, MIN(began) AS first FROM sessions WHERE fired GROUP BY user_id)
+        SELECT variant, COALESCE(COLUMNS('revenue|events'), 0) FROM '{assignments}' LEFT JOIN (
+          SELECT user_id, SUM(amount) AS revenue, SUM(n)::DOUBLE AS events,
+            SUM(amount) FILTER (first IS NULL OR ended < first) AS revenue0,
+            (SUM(n) FILTER (first IS NULL OR ended < first))::DOUBLE AS events0
+          FROM sessions LEFT JOIN firsts USING (user_id) GROUP BY user_id
+        ) USING (user_id)""").pl()  # fmt: skip
+
+
+def triggered_by_polars(assignments, events):
+    import polars as pl
+
+    users, at = pl.scan_parquet(assignments), pl.col("happened_at")
+    sessions = (
+        pl.scan_parquet(events)
+        .join(users.select("user_id", "assigned_at"), on="user_id")
+        .filter(at >= pl.col("assigned_at"), at < pl.datetime(2026, 2, 15))
+        .group_by("user_id", "session_id")
+        .agg(pl.sum("amount"), n=pl.len(), began=at.min(), ended=at.max(), fired=pl.any("eligible"))
+        .collect(engine="streaming")
+        .lazy()
+    )
+    firsts = sessions.filter("fired").group_by("user_id").agg(first=pl.min("began"))
+    before, amount, n = (pl.col("ended") < pl.col("first")).fill_null(True), pl.col("amount"), pl.col("n")
+    parts = {"revenue": amount, "events": n, "revenue0": amount * before, "events0": n * before}
+    totals = sessions.join(firsts, on="user_id", how="left").select("user_id", **parts).group_by("user_id")
+    joined = users.select("user_id", "variant").join(totals.sum(), on="user_id", how="left")
+    return joined.fill_null(0).cast(dict.fromkeys(parts, pl.Float64)).collect(engine="streaming")
+
+
+def triggered(who, folder, users, rows):
+    """Totals split at each user's first triggered session. The peers adjust by the part before it.
+
+    The product's headline has more covariates, so the answer to compare is the plain difference.
+    """
+    paths = data.logs(folder, users, rows)
+    if who == "undilute":
+        spec = data.spec(*paths) | {"trigger": {"events": "log", "when": "eligible"}}
+        spec["events"]["log"]["session"], spec["window"] = "session_id", spec["window"] | {"history": None}
+        return lambda: undilute.analyze(spec).effects[0].effect
+    by_hand = triggered_by_duckdb if who == "DuckDB" else triggered_by_polars
+    metrics = {"plain": ("revenue",)} | {name: (name, f"{name}0") for name in ("revenue", "events")}
+    return lambda: tea(metrics, by_hand(*paths))
+
+
+def small_job(_, folder):
+    """600 users with a trigger, segments, days and all methods."""
+    spec = data.spec(*data.logs(folder, 600, 18_000), strata="auto")
+    spec["events"]["log"]["session"], spec["trigger"] = "session_id", {"events": "log", "when": "eligible"}
+    spec["assignments"] = spec["assignments"] | {"table": None}
+    spec["assignments"]["query"] = (
+        f"SELECT *, country[-1] < '4' AS region FROM '{data.logs(folder, 600, 18_000)[0]}'"
+    )
+    spec["analysis"] = {"daily": True, "segments": ["region"], "methods": "all", "primary": "revenue"}
+    return lambda: analyze(spec)
+
+
+def growing(name, folder, size, **options):
+    """A job with this many metrics, label covariates, days or files."""
+    if name == "metrics of a table":
+        return table("undilute", folder, 1_000_000, "Parquet", metrics=size, **options)
+    if name == "label covariates":
+        metric = {"mean": "y", "covariates": [f"label{one}" for one in range(size)]}
+        assignments = {"table": data.labelled(folder, 100_000, size), "variant": "variant"}
+        return lambda: analyze({"assignments": assignments, "metrics": {"y": metric}})
+    paths = data.logs(folder, 1_000_000, 5_000_000, days=size if name == "days" else 28)
+    spec = data.spec(paths[0], data.in_files(paths[1], size) if name == "files" else paths[1])
+    if name == "days":
+        spec |= {"window": {"start": "2026-01-18"}, "analysis": {"daily": True}}
+        spec["assignments"].pop("time")
+    if name == "metrics of events":
+        spec["metrics"] = {f"m{m}": {"events": "log", "sum": f"amount + {m}"} for m in range(size)}
+    return lambda: analyze(spec, **options)
 
 
 def splits(who, folder, users, count):

@@ -15,16 +15,21 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Loop = TypeVar("Loop", bound=Callable[..., Any])
 _AHEAD = 128  # rows. Memory is asked for this early, so that the waits for it overlap.
+_TILE = 2_048  # rows
 _PAD, _TOO_LONG = 0xFF, 0xFE  # bytes that UTF-8 never holds
 SUM, MAX, MIN = range(3)
 STEPS = 1_000, 10**6, 60 * 10**6, 300 * 10**6, 600 * 10**6, 900 * 10**6  # as `activity` counts them
 
 
-def _compiled(loop: Loop) -> Loop:
+def _compiled(loop: Loop, **options: Any) -> Loop:
     try:
-        return cast(Loop, numba.njit(nogil=True, cache=True)(loop))
+        return cast(Loop, numba.njit(nogil=True, cache=True, **options)(loop))
     except RuntimeError:  # there is no folder that we may write to
-        return cast(Loop, numba.njit(nogil=True)(loop))
+        return cast(Loop, numba.njit(nogil=True, **options)(loop))
+
+
+def _in_any_order(loop: Loop) -> Loop:
+    return _compiled(loop, fastmath={"reassoc", "contract"})
 
 
 def _prefetching(_: Any, table: Any, row: Any) -> Any:
@@ -146,16 +151,89 @@ def places(units: Array, reasons: Array, parts: Array, count: int, place_of: Arr
 @_compiled
 def merge(cells: Array, column: int, places: Array, values: Array, function: int) -> None:
     """Merge each value into its place in one column. One value may stand for all. NaN sets no extreme."""
-    last, step = len(places) - 1, np.uint64(len(values) > 1)
+    last, step, own = len(places) - 1, np.uint64(len(values) > 1), np.uint64(column)
+    sign = 1.0 if function == MAX else -1.0
     for row in range(len(places)):
         _prefetch(cells, places[np.uint64(min(row + _AHEAD, last))])
         place, value = np.uint64(places[row]), values[np.uint64(row) * step]
+        held = cells[place, own]
         if function == SUM:
-            cells[place, column] += value
-        elif function == MAX:
-            cells[place, column] = np.fmax(cells[place, column], value)
+            cells[place, own] = held + value
         else:
-            cells[place, column] = np.fmin(cells[place, column], value)
+            cells[place, own] = held if (sign * value <= sign * held) | (value != value) else value
+
+
+def _reading(_: Any, address: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(builder.inttoptr(arguments[0], ir.DoubleType().as_pointer()))
+
+    return numba.types.float64(numba.types.intp), emit
+
+
+_read: Any = intrinsic(_reading)
+
+
+def products(columns: list[Array], groups: Array, count: int, pairs: Array, sums: int) -> Array:
+    """In each of `count` groups, the sum of each pair of columns' product or, past `sums`, its largest.
+
+    The columns hold floats, and are read where they lie. Numba has no cheap way to take a list of them.
+    """
+    assert all(one.dtype == float and one.shape == groups.shape for one in columns)
+    where = np.array([(one.__array_interface__["data"][0], one.strides[0]) for one in columns], np.int64)
+    return _products(where, groups, count, pairs, sums)
+
+
+@_compiled
+def _products(where: Array, groups: Array, count: int, pairs: Array, sums: int) -> Array:
+    """A tile of rows at a time is sorted by group, so that each sum runs over neighbours in the cache."""
+    length = min(max(_TILE, 32 * count), len(groups))
+    found, tile = np.zeros((count, len(pairs))), np.empty((len(where), length + 8))
+    found[:, sums:] = -np.inf
+    places, ends = np.empty(length, np.uint32), np.empty(count + 1, np.uint32)
+    for first in range(0, len(groups), length):
+        own = groups[first : first + length]
+        ends[:] = 0
+        for group in own:
+            ends[group + 1] += 1
+        for group in range(count):
+            ends[group + 1] += ends[group]
+        for row in range(len(own)):
+            places[row] = ends[own[row]]
+            ends[own[row]] += 1
+        for column in range(len(where)):
+            into, step = tile[column], where[column, 1]
+            address = where[column, 0] + first * step
+            for row in range(len(own)):
+                into[places[row]] = _read(address + row * step)
+        for group in range(count):
+            start = int(ends[group - 1]) if group else 0
+            for pair in range(len(pairs) if ends[group] > start else 0):
+                left, right = pairs[pair, 0], pairs[pair, 1]
+                if pair < sums:
+                    found[group, pair] += _dot(tile, left, right, start, ends[group])
+                else:
+                    found[group, pair] = max(
+                        found[group, pair], _largest(tile, left, right, start, ends[group])
+                    )
+    return found
+
+
+@_in_any_order
+def _dot(tile: Array, left: int, right: int, start: int, end: int) -> float:
+    total = 0.0
+    for row in range(np.uint64(start), np.uint64(end)):
+        total += tile[np.uint64(left), row] * tile[np.uint64(right), row]
+    return total
+
+
+@_compiled
+def _largest(tile: Array, left: int, right: int, start: int, end: int) -> float:
+    """Whole numbers compare faster, and floats' bits are in order once the negative ones are turned."""
+    most = np.int64(-(2**63))
+    for row in range(np.uint64(start), np.uint64(end)):
+        bits = np.float64(tile[np.uint64(left), row] * tile[np.uint64(right), row]).view(np.int64)
+        most = max(most, bits ^ ((bits >> 63) & (2**63 - 1)))
+    return float(np.int64(most ^ ((most >> 63) & (2**63 - 1))).view(np.float64))
 
 
 @_compiled

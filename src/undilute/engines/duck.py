@@ -147,7 +147,7 @@ class DuckDB(Engine):
         """Sorting hashes is several times as fast as counting values. Only equal ones need the count."""
         hashes = np.sort(self.arrays(f"SELECT hash({column}) AS hashes FROM {stage}", stage)["hashes"])
         ties = np.count_nonzero(hashes[1:] == hashes[:-1])
-        return not ties or (ties <= _CHANCE_TIES and super().all_differ(column, stage))
+        return not ties or (int(ties) <= _CHANCE_TIES and super().all_differ(column, stage))
 
     def exact_type(self, sql: str, stage: Stage) -> str:
         sql = self._complete(f"SELECT {sql} FROM {stage}", [stage])

@@ -66,14 +66,14 @@ def _exact(objects: Any) -> Any:
 
 def numbers(frame: Any, name: str) -> Any:
     """A column of plain numbers without a copy, as NumPy's array or Arrow's chunks. Otherwise None."""
-    import pyarrow
-
-    known = isinstance(frame, pyarrow.Table) or hasattr(frame, "isetitem") or hasattr(frame, "get_columns")
+    known = type(frame).__name__ == "Table" or hasattr(frame, "isetitem") or hasattr(frame, "get_columns")
     if not known or list(getattr(frame, "column_names", None) or frame.columns).count(name) != 1:
         return None
     column = frame[name]
     kind = getattr(column, "dtype", None)
     if isinstance(kind, np.dtype):
         return column.to_numpy() if kind.kind in "fib" else None
+    import pyarrow
+
     chunks = pyarrow.chunked_array(column)
     return chunks if re.fullmatch(r"double|float|int\d+|bool", str(chunks.type)) else None

@@ -21,7 +21,6 @@ from undilute.stats.moments import Array
 from undilute.units import census, kernel
 from undilute.units.arrays.reading import SqlBuilt
 from undilute.units.arrays.stores import Labels
-from undilute.units.arrays.table import ArrayTable
 from undilute.units.census import Enrolled, RowCounts
 from undilute.units.layout import COUNT, Aggregate, Layout
 from undilute.units.plan import LeftOut, Status, UnitPlan, tallies_of
@@ -100,11 +99,11 @@ def build(engine: Engine, plan: UnitPlan, experiment: Experiment, *, with_ids: b
 
 def _by_sql(engine: Engine, stages: Stages, units: Stage, with_ids: bool) -> Built:
     def table(schema: Schema, sizes: Array) -> UnitTable:
-        if not isinstance(engine, DuckDB):
-            return SqlTable(engine, units, stages, schema, sizes)
-        built = SqlBuilt(engine, stages, units, Labels(), int(sizes.sum()), with_ids)
-        threads = None if built.is_small else engine.threads
-        return ArrayTable(built.store(), built.labels, threads, built, schema, sizes)
+        if isinstance(engine, DuckDB):
+            built = SqlBuilt(engine, stages, units, Labels(), int(sizes.sum()), with_ids)
+            if found := built.table(schema, sizes):
+                return found
+        return SqlTable(engine, units, stages, schema, sizes)
 
     return Built(SqlRows(engine, stages.assigned), [SqlRows(engine, one) for one in stages.totals], table)
 

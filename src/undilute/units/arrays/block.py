@@ -139,8 +139,13 @@ def _either(condition: Any, value: Any, otherwise: Any) -> Any:
 
 
 def _scrambled(value: Array, seed: int) -> Array:
-    """SplitMix64, of the value's bits."""
-    bits = value.astype(np.int64).view(np.uint64) + np.uint64((seed + 1) * 0x2545F4914F6CDD1D % 2**64)
-    for shift, factor in ((32, 0x9E3779B97F4A7C15), (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
+    """As DuckDB's dialect does it, so that a seed gives whole-number ids the same splits here as in SQL."""
+    bits = _mixed(_mixed(value.astype(np.int64)) ^ _mixed(np.array([seed])))
     return (bits >> np.uint64(33)).view(np.int64)
+
+
+def _mixed(numbers: Array) -> Array:
+    bits, half = numbers.view(np.uint64), np.uint64(32)
+    for _ in range(2):
+        bits = (bits ^ (bits >> half)) * np.uint64(0xD6E8FEB86659FD93)
+    return np.asarray(bits ^ (bits >> half))

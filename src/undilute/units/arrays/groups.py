@@ -6,13 +6,25 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from undilute.columns import Column
+from undilute.columns import ONE, Column
 from undilute.stats.moments import Array
 from undilute.units.arrays.block import Block
 from undilute.units.layout import Aggregate
 from undilute.units.table import Grouped
 
-_LONG_RUN = 2_000  # products in a group, from which one matrix product beats summing each
+_DENSE = 16  # sums for each column, from which one matrix product beats taking each
+_LONG_RUN = 2_000  # products in a group, from which the same holds in a small table
+
+
+def _coded(keys: Sequence[Array], rows: int) -> tuple[Array, Array, Array]:
+    """One whole number for each row's keys, in their order. Also each key's lowest value, and its span."""
+    lows = np.array([key.min() for key in keys], np.int64)
+    spans = np.array([key.max() for key in keys], np.int64) - lows + 1
+    code = np.zeros(rows, np.min_scalar_type(math.prod(spans.tolist())))  # small ones sort in linear time
+    for key, low, span in zip(keys, lows.tolist(), spans.tolist(), strict=True):
+        if span > 1:
+            code = code * span + (key - low if low else key).astype(code.dtype)
+    return code, lows, spans
 
 
 @dataclass(frozen=True)
@@ -23,65 +35,69 @@ class Groups:
 
     @classmethod
     def of(cls, keys: Sequence[Array], rows: int) -> "Groups":
-        ranges = [(key, low, int(key.max()) - low + 1) for key in keys for low in [int(key.min())]]
-        # NumPy sorts small whole numbers in linear time.
-        code = np.zeros(rows, np.min_scalar_type(math.prod(span for *_, span in ranges)))
-        for key, low, span in (one for one in ranges if one[2] > 1):
-            code = code * code.dtype.type(span) + (key - low if low else key).astype(code.dtype)
-        order = np.argsort(code, kind="stable") if code.any() else np.arange(rows)
+        code, lows, spans = _coded(keys, rows)
+        order = np.argsort(code, kind="stable")
         ordered = code.take(order)
         starts = np.flatnonzero(np.append(True, ordered[1:] != ordered[:-1]))
-        firsts = [key.take(order[starts]) for key in keys]
-        return cls(order, starts, np.array(firsts, np.int64).reshape(len(keys), len(starts)).T)
+        return cls(order, starts, _decoded(ordered[starts], lows, spans))
 
     @property
     def ends(self) -> Array:
         return np.append(self.starts[1:], len(self.order))
 
 
-class Summing:
-    """Some aggregates, ready to be taken of many blocks."""
+def _decoded(codes: Array, lows: Array, spans: Array) -> Array:
+    if not len(spans):
+        return np.zeros((len(codes), 0), int)
+    return np.asarray(np.column_stack(np.unravel_index(codes.astype(np.int64), spans.tolist())) + lows)
 
-    def __init__(self, aggregates: list[Aggregate], by: Sequence[Column]) -> None:
-        self.by, self.factors = by, list({f.key: f for one in aggregates for f in one.factors}.values())
-        places = {factor.key: place for place, factor in enumerate(self.factors)}
-        self.rows = [[places[factor.key] for factor in one.factors] for one in aggregates]
-        functions = np.array([one.function for one in aggregates])
-        self.sums, self.highs, self.counts = (np.flatnonzero(functions == f) for f in ("sum", "max", "count"))
-        ones = len(self.factors)  # the matrix's last row
-        self.left, self.right = (
-            np.array([[*self.rows[one], ones][:2] for one in self.sums], int).reshape(-1, 2).T
-        )
+
+class Summing:
+    """Some aggregates, ready to be taken of many blocks. Each is of the product of two columns."""
+
+    def __init__(self, aggregates: list[Aggregate], by: Sequence[Column], *, compiled: bool) -> None:
+        factors = {ONE.key: ONE} | {factor.key: factor for one in aggregates for factor in one.factors}
+        places = {key: place for place, key in enumerate(factors)}
+        self.by, self.factors = by, list(factors.values())
+        self.is_max = np.array([one.function == "max" for one in aggregates])
+        # NaN shows in a column's sum, so its count need not look for it.
+        multiplied = (() if one.function == "count" else one.factors for one in aggregates)
+        self.pairs = np.array([[*(places[factor.key] for factor in own), 0, 0][:2] for own in multiplied])
+        self.compiled = compiled and len(aggregates) < _DENSE * len(factors)
 
     def of(self, block: Block) -> Grouped:
-        groups = Groups.of([block[key] for key in self.by], block.size)
-        matrix, found = (
-            np.empty((len(self.factors) + 1, block.size)),
-            np.empty((len(groups.keys), len(self.rows))),
-        )
-        for row, factor in zip(matrix, self.factors, strict=False):
-            if len(found) == 1:
-                row[:] = block.value(factor)
-            else:
-                np.take(block[factor].astype(float, copy=False), groups.order, out=row, mode="clip")
-            if factor.may_miss:
-                row[np.isnan(row)] = 0.0
-        matrix[-1] = 1.0
+        keys = [block[key] for key in self.by]
+        columns = [np.asarray(block.value(one.filled()), float) for one in self.factors]
+        columns = [one if one.ndim else np.broadcast_to(one, block.size) for one in columns]
         with np.errstate(all="ignore"):
-            if len(self.sums) > len(matrix) and block.size * len(self.sums) > _LONG_RUN * len(found):
-                for sums, start, end in zip(found, groups.starts, groups.ends, strict=True):
-                    sums[self.sums] = (matrix[:, start:end] @ matrix[:, start:end].T)[self.left, self.right]
-            else:
-                for one in self.sums.tolist():
-                    found[:, one] = np.add.reduceat(self._product(matrix, one), groups.starts)
-            for one in self.highs.tolist():
-                found[:, one] = np.maximum.reduceat(self._product(matrix, one), groups.starts)
-        found[:, self.counts] = (groups.ends - groups.starts)[:, None]
-        return Grouped(groups.keys, found)
+            return self._by_loops(keys, columns) if self.compiled else self._by_numpy(keys, columns)
 
-    def _product(self, matrix: Array, aggregate: int) -> Array:
-        first, *second = self.rows[aggregate]
-        return np.asarray(matrix[first] * matrix[second[0]] if second else matrix[first])
+    def _by_loops(self, keys: list[Array], columns: list[Array]) -> Grouped:
+        from undilute import loops
+
+        code, lows, spans = _coded(keys, len(columns[0]))
+        codes = np.arange(math.prod(spans.tolist())) if code.itemsize == 1 else None
+        if codes is None:
+            codes, code = _renumbered(code)
+        order = np.argsort(self.is_max, kind="stable")
+        pairs, sums = np.vstack([[0, 0], self.pairs[order]]), 1 + int((~self.is_max).sum())
+        found = loops.products(columns, code.astype(np.uint32), len(codes), pairs, sums)
+        used = found[:, 0] > 0
+        return Grouped(_decoded(codes[used], lows, spans), found[used][:, 1 + np.argsort(order)])
+
+    def _by_numpy(self, keys: list[Array], columns: list[Array]) -> Grouped:
+        groups = Groups.of(keys, len(columns[0]))
+        matrix, found = np.array(columns).take(groups.order, 1), np.empty((len(groups.keys), len(self.pairs)))
+        left, right = self.pairs.T
+        each = np.ones(len(left), bool)
+        if len(groups.order) * len(left) > _LONG_RUN * len(found):
+            each = self.is_max
+            for sums, start, end in zip(found, groups.starts, groups.ends, strict=True):
+                sums[:] = (matrix[:, start:end] @ matrix[:, start:end].T)[left, right]
+        for one in np.flatnonzero(each):
+            function = np.maximum if self.is_max[one] else np.add
+            found[:, one] = function.reduceat(matrix[left[one]] * matrix[right[one]], groups.starts)
+        return Grouped(groups.keys, found)
 
     def joined(self, one: Grouped, other: Grouped) -> Grouped:
         if np.array_equal(one.keys, other.keys):
@@ -94,9 +110,15 @@ class Summing:
 
     def _merged(self, one: Array, other: Array) -> Array:
         with np.errstate(all="ignore"):
-            found = one + other
-        found[:, self.highs] = np.maximum(one[:, self.highs], other[:, self.highs])
-        return np.asarray(found)
+            return np.where(self.is_max, np.maximum(one, other), one + other)
+
+
+def _renumbered(code: Array) -> tuple[Array, Array]:
+    """The codes that occur, and each row's place among them."""
+    if code.itemsize > 2:
+        return np.unique(code, return_inverse=True)
+    occurs = np.bincount(code) > 0
+    return np.flatnonzero(occurs), (occurs.cumsum() - 1).take(code)
 
 
 def largest(size: Array, first: Array, within: Sequence[Array], most: int) -> Array:

@@ -1,20 +1,24 @@
 """The unit table that DuckDB's SQL builds, handed over to NumPy in the cheapest way that fits."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
 
-import numpy as np
-
+from undilute.engines import duck
 from undilute.engines.duck import DuckDB
 from undilute.engines.sql import Stage, same
 from undilute.sources import frames
+from undilute.stats.moments import Array
 from undilute.units.arrays import stores
-from undilute.units.arrays.stores import InArrow, Labels, Sliced, Store
+from undilute.units.arrays.stores import InFrame, Labels, Sliced, Store
+from undilute.units.arrays.table import ArrayTable
 from undilute.units.sql import assigned
 from undilute.units.sql.days import day_stages
 from undilute.units.sql.units import Stages
+from undilute.units.table import Schema
 
 SMALL = 2_000_000  # values, which are fetched whole
+_NUMBERS_PER_ROW = 5  # of a frame, that take SQL as long to sum as a row of a log takes to join
 
 
 def identity(engine: DuckDB, stages: Stages) -> dict[str, str]:
@@ -43,37 +47,41 @@ class SqlBuilt:
     def is_small(self) -> bool:
         return self.size * self._width <= SMALL
 
-    def store(self) -> Store:
-        ids = identity(self.engine, self.stages) if self.with_ids else {}
-        return self._in_frame(ids) or self._of(self.units, ids, self.is_small)
+    def table(self, schema: Schema, sizes: Array) -> ArrayTable | None:
+        """None where SQL's own sums cost less than handing the rows over."""
+        ids, frame = identity(self.engine, self.stages) if self.with_ids else {}, self._in_frame()
+        compiled = bool(frame) and self.size * len(frame) >= _NUMBERS_PER_ROW * duck.LARGE
+        if not (
+            self.is_small or compiled or len(schema.labels) > 1
+        ):  # their indicators want a matrix product
+            return None
+        store = stores.beside(self._of(self.units, ids, self.is_small, list(frame)), frame)
+        threads = None if self.is_small else self.engine.threads
+        return ArrayTable(store, self.labels, threads, self, schema, sizes, compiled=compiled)
 
-    def _of(self, stage: Stage, special: dict[str, str], small: bool) -> Store:
+    def _of(self, stage: Stage, special: dict[str, str], small: bool, unread: Sequence[str] = ()) -> Store:
         if not small:
-            return stores.streamed(self.engine, stage, special, self.labels)
+            return stores.streamed(
+                self.engine, stage, special | {"__arm": "CAST(__arm AS TINYINT)"}, self.labels
+            )
         keyed = not self.stages.plan.assignments.unit or self.stages.plan.added
-        unread = [*special, *([] if keyed else ["__key"])]
+        unread = [*special, *unread, *([] if keyed else ["__key"])]
         rest = f"* EXCLUDE ({', '.join(unread)})" if unread else "*"
         return stores.fetched(self.engine, stage, same(rest) | special, self.labels)
 
-    def _in_frame(self, ids: dict[str, str]) -> Store | None:
-        """Where each row of a frame is a unit, its numbers are read in place. SQL gives only the rest."""
+    def _in_frame(self) -> dict[str, Sliced]:
+        """Where each row of a frame is a unit, the numbers that can be read in place."""
         plan, engine = self.stages.plan, self.engine
-        table = plan.assignments.table
-        frame = None if self.is_small or plan.added or not plan.one_row_each else engine.frame_behind(table)
+        table, as_number = plan.assignments.table, engine.dialect.as_double
+        frame = engine.frame_behind(table) if plan.one_row_each and not plan.added else None
         if frame is None or engine.rows(table) != self.size:
-            return None
-        bare = {
-            engine.dialect.as_double(engine.dialect.quote(one), kind): one
-            for one, kind in table.columns.items()
-        }
+            return {}
+        bare = {as_number(engine.dialect.quote(name), kind): name for name, kind in table.columns.items()}
         columns: dict[str, Sliced] = {}
         for name, sql in assigned.own_columns(plan).items():
             if sql in bare and (found := frames.numbers(frame, bare[sql])) is not None:
-                columns[name] = found if isinstance(found, np.ndarray) else InArrow(found)
-        if not columns:
-            return None
-        rest = stores.streamed(engine, self.units, ids | {"__arm": "CAST(__arm AS TINYINT)"}, self.labels)
-        return stores.beside(rest, columns)
+                columns[name] = InFrame(found)
+        return columns
 
     def by_day(self, first_day: date, days: int) -> Store:
         states = day_stages(self.stages, self.units, first_day, days).states()

@@ -118,11 +118,13 @@ class OnDisk:
 
 
 @dataclass(frozen=True)
-class InArrow:
+class InFrame:
     """A frame's own column, read where it lies."""
 
-    chunks: Any
+    values: Any  # NumPy's array, or Arrow's chunks
 
     def __getitem__(self, rows: slice) -> Array:
-        first, *others = (arrow.numbers(one) for one in self.chunks[rows].chunks if len(one))
-        return np.concatenate([first, *others]) if others else first
+        if isinstance(self.values, np.ndarray):
+            return np.asarray(self.values[rows], float)
+        first, *others = (arrow.numbers(one) for one in self.values[rows].chunks if len(one))
+        return np.asarray(np.concatenate([first, *others]) if others else first, float)

@@ -35,6 +35,7 @@ class ArrayRows(Rows):
     store: Store
     labels: Labels
     threads: int | None  # None for a small table, which is not worth arranging them for
+    compiled: bool = field(default=False, kw_only=True)  # it is worth importing Numba for
     among: Column = field(default=ONE, kw_only=True)  # of the store's rows
 
     def _each(self, work: Callable[[Block], Answer], columns: Iterable[Column]) -> Iterator[Answer]:
@@ -42,7 +43,7 @@ class ArrayRows(Rows):
         return threads.in_order(work, (block for block in blocks if block.size), self.threads or 1)
 
     def _sums(self, aggregates: list[Aggregate], by: Sequence[Column], about: str | None) -> Grouped:
-        summing, groups_of_nothing = Summing(aggregates, by), 0 if by else 1
+        summing, groups_of_nothing = Summing(aggregates, by, compiled=self.compiled), 0 if by else 1
         found = None
         with threads.blas_alone() if self.threads else nullcontext():
             for more in self._each(summing.of, [*by, *summing.factors]):

@@ -12,7 +12,7 @@ from undilute.metrics.kind import Tally
 from undilute.stats.moments import Array
 from undilute.units.arrays.block import Block
 
-_SLOTS_PER_KEY = 2
+_SLOTS_PER_KEY, _FULL = 2, 0.75  # for the keys expected, and the share of slots at which there must be more
 _FUNCTIONS = {"sum": loops.SUM, "count": loops.SUM, "max": loops.MAX, "min": loops.MIN}
 
 
@@ -51,8 +51,12 @@ class Index:
 
     def add(self, keys: Array) -> Array:
         needed = self.count + keys.shape[1]
-        if needed * _SLOTS_PER_KEY > len(self._table) or len(keys) > self.words:
-            self._expected = self._expected if needed <= self._expected else 2 * needed
+        if needed > _FULL * len(self._table) or len(keys) > self.words:
+            self._expected = (
+                max(self._expected, needed)
+                if needed <= _FULL * _SLOTS_PER_KEY * self._expected
+                else 2 * needed
+            )
             self._rebuild(max(len(keys), self.words))
         numbers = np.empty(keys.shape[1], np.int64)
         self.count = loops.add(self._table, _widened(keys, self.words), numbers, self.count)
@@ -87,7 +91,8 @@ class Cells:
         self.begin(slice(rows if ready else 0))
 
     def begin(self, rows: slice) -> None:
-        self._cells[rows, np.not_equal(self._functions, loops.SUM)] = np.nan
+        if set(self._functions) != {loops.SUM}:
+            self._cells[rows] = np.where(np.equal(self._functions, loops.SUM), 0.0, np.nan)
 
     def merge(self, places: Array, values: list[Array]) -> None:
         for column, (own, function) in enumerate(zip(values, self._functions, strict=True)):

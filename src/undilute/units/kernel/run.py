@@ -73,7 +73,9 @@ class Kernel:
         self.columns |= {name: OnDisk(folder / name, one) for name, one in columns.items()}
 
     def _rows(self, columns: dict[str, Sliced], size: int) -> ArrayRows:
-        return ArrayRows(held(columns, size, self.units.labels), self.units.labels, self.engine.threads)
+        return ArrayRows(
+            held(columns, size, self.units.labels), self.units.labels, self.engine.threads, compiled=True
+        )
 
     @property
     def assigned(self) -> Rows:
@@ -87,7 +89,9 @@ class Kernel:
     def table(self, schema: Schema, sizes: Array) -> ArrayTable:
         rows = self._rows(self.columns, self.units.count)
         among = ONE if sizes.sum() == self.units.count else STATUS.equals(int(Status.ANALYSED))
-        return ArrayTable(rows.store, rows.labels, rows.threads, self, schema, sizes, among=among)
+        return ArrayTable(
+            rows.store, rows.labels, rows.threads, self, schema, sizes, among=among, compiled=True
+        )
 
     def _replay(self, first_day: date, days: int) -> Replay | None:
         if (first_day, days) not in self._replays:

@@ -16,6 +16,7 @@ from undilute.units.kernel.memory import Cells, Index, Room, keys_of, values_of
 from undilute.units.placing import HIT, LEFT_OUT, SESSION, Placing
 
 KEY = named("__key")
+_WHOSE = named("__whose")  # a session's unit, its reason to be left out, and whether it has an id
 _ROWS_PER_SESSION = 6  # a first guess, counting history's rows
 
 
@@ -48,8 +49,8 @@ class Sessions:
         tallies, values = measured(placing)
         self.values = {name: one for name, one in values.items() if name in names_in(wanted)}
         tallies |= placing.session_columns
-        tallies |= {name: Tally("max", named(name)) for name in names_in([KEY, LEFT_OUT, SESSION, HIT])}
-        needed = names_in([*wanted, *self.values.values()])
+        tallies |= {name: Tally("max", named(name)) for name in names_in([_WHOSE, HIT])}
+        needed = names_in([_WHOSE, *wanted, *self.values.values()])
         self.tallies = {name: one for name, one in tallies.items() if name in needed}
         self.placing, self.room = placing, room
         self.index = Index(rows // _ROWS_PER_SESSION, room)
@@ -59,11 +60,16 @@ class Sessions:
 
     @property
     def reads(self) -> list[Column]:
-        return [*(one.of for one in self.tallies.values()), *self.placing.apart, *self.placing.alone]
+        return [
+            *(one.of for one in self.tallies.values() if one.of != _WHOSE),
+            *self.placing.apart,
+            *self.placing.alone,
+        ]
 
     def prepare(self, block: Block, ids: Any) -> tuple[Array, list[Array]]:
         """Of the rows that are gathered. This is safe in any thread."""
-        word = block[KEY] * 2 + block.holds(SESSION.present())
+        word = block[KEY] * 16 + (block[LEFT_OUT] * 2 + block.holds(SESSION.present()))
+        block.named["__whose"] = word
         for column in self.placing.apart:  # each is under 8
             word = word * 8 + block[column]
         alone = (block[column.filled()].astype(np.int64) for column in self.placing.alone)
@@ -82,6 +88,8 @@ class Sessions:
             block = Block(
                 rows.stop - start, {name: self.cells[i][rows] for i, name in enumerate(self.tallies)}
             )
-            block.named["__key"] = block[KEY].astype(np.int64)
+            whose = block[_WHOSE].astype(np.int64)
+            block.named |= {"__key": whose >> 4, "__left_out": (whose >> 1 & 7).astype(np.int8)}
+            block.named["__session"] = 0.0 if (whose & 1).all() else np.where(whose & 1, 0.0, np.nan)
             block.named |= {name: block.value(column) for name, column in self.values.items()}
             yield block
