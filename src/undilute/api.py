@@ -21,6 +21,9 @@ from undilute.spec import values
 from undilute.spec.load import Spec, load, located, to_toml
 from undilute.spec.models import Experiment, Source, Window, validated
 from undilute.units.sql.explain import what_ran
+lazy from undilute.comparison import rankers
+lazy from undilute.comparison.reading import Request
+lazy from undilute.lab import calibration, planning
 
 Tables = Mapping[str, Any] | None
 Moment = date | datetime | str | None
@@ -113,8 +116,6 @@ def calibrate(
         lift: The overall lift to inject, like 0.02 or "2%". By default, the smallest detectable one.
         seed: The same seed gives the same splits.
     """
-    from undilute.lab import calibration
-
     limits.at_most(limits.SPLITS, splits, "splits")
     _require(splits >= 10, "splits: use at least 10.")
     _require(share is None or 0 < share < 1, "share: treatment's share must lie between 0 and 1, like 0.1.")
@@ -144,8 +145,6 @@ def plan(
         days: How long the experiment may run. By default the window's length, or else the whole replay.
         power: The chance of detecting the lift.
     """
-    from undilute.lab import planning
-
     _require(0.5 <= power < 1, "power: it must be at least 0.5 and under 1, like 0.8.")
     _require(days is None or 1 <= days <= limits.DAYS, f"days: use a whole number from 1 to {limits.DAYS}.")
     experiment, wanted = load(spec), None if lift is None else values.lift(lift)
@@ -191,9 +190,6 @@ def compare(
         resolution: The step that the outcomes' times were rounded down to, like "1d".
         reading: `encoding`, `decimal` or `date_format`, for files that cannot tell.
     """
-    from undilute.comparison import rankers
-    from undilute.comparison.reading import Request
-
     _require(0 < alpha <= 0.5, "alpha: it must be above 0 and at most 0.5.")
     _require(better in ("higher", "lower"), 'better: it is "higher" or "lower".')
     given = {"log": log, "outcomes": outcomes}

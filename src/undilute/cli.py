@@ -4,15 +4,19 @@ import json
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 import undilute
 from undilute.errors import UndiluteError
-
-if TYPE_CHECKING:
-    from undilute.result import Result
+lazy from undilute import lab
+lazy from undilute.lab import demo as example
+lazy from undilute.records import FORMAT
+lazy from undilute.report import terminal
+lazy from undilute.report.words import printable
+lazy from undilute.result import Result
+lazy from undilute.sources.starter import write_starter
 
 Command = Callable[..., None]
 
@@ -22,8 +26,6 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except UndiluteError as error:
-            from undilute.report.words import printable
-
             click.echo(f"Error: {printable(str(error))}", err=True)
             ctx.exit(2)
         except KeyboardInterrupt:
@@ -78,7 +80,7 @@ def _outputs(options: dict[str, Any]) -> dict[str, Any]:
     return _take(options, "as_json", "html", "csv", "plot", "details", "strict")
 
 
-def _deliver(result: "Result", *, as_json: bool, details: bool, strict: bool, **files: str | None) -> None:
+def _deliver(result: Result, *, as_json: bool, details: bool, strict: bool, **files: str | None) -> None:
     paths = [Path(path).resolve() for path in files.values() if path]
     if len(set(paths)) < len(paths):
         raise UndiluteError("--html, --csv and --plot each need a file of their own.")
@@ -93,8 +95,6 @@ def _deliver(result: "Result", *, as_json: bool, details: bool, strict: bool, **
     if as_json:
         click.echo(result.to_json())
     else:
-        from undilute.report import terminal
-
         terminal.show(result, terminal.console(), details=details)
     if strict and any(finding.severity == "invalid" for finding in result.findings):
         sys.exit(1)
@@ -105,13 +105,11 @@ def _deliver(result: "Result", *, as_json: bool, details: bool, strict: bool, **
 @output_options
 def demo(folder: Path, **options: Any) -> None:
     """Write example logs and their spec, and analyse them."""
-    from undilute.lab import demo
-
     outputs = _outputs(options)
-    spec, truth = demo.write(folder)
+    spec, truth = example.write(folder)
     result = undilute.analyze(spec, daily=bool(outputs["html"] or outputs["plot"]))
     if not outputs["as_json"]:
-        click.echo(f"# {spec}\n{demo.SPEC}\n$ undilute analyze {spec}\n")
+        click.echo(f"# {spec}\n{example.SPEC}\n$ undilute analyze {spec}\n")
     _deliver(result, **outputs)
     if not outputs["as_json"]:
         click.echo(
@@ -195,9 +193,6 @@ def explain(spec: str, as_json: bool, **options: Any) -> None:
 
 
 def _print_text(key: str, text: str, as_json: bool) -> None:
-    from undilute.records import FORMAT
-    from undilute.report.words import printable
-
     click.echo(
         json.dumps({"format": FORMAT, key: text}) if as_json else "\n".join(map(printable, text.split("\n")))
     )
@@ -281,8 +276,6 @@ def report(saved: str, **options: Any) -> None:
 @as_json
 def init(files: tuple[str, ...], path: Path, as_json: bool) -> None:
     """Look at your files and write a commented starter spec."""
-    from undilute.sources.starter import write_starter
-
     _print_text("spec", write_starter(list(files), path), as_json)
     click.echo(f"Wrote {path}. Check it, then run: undilute analyze {path}", err=True)
 
@@ -304,9 +297,7 @@ def init(files: tuple[str, ...], path: Path, as_json: bool) -> None:
 @as_json
 def study(plot: str | None, as_json: bool, **options: Any) -> None:
     """Simulate A/B tests against interleaving, as in Sato's paper."""
-    from undilute.lab.sato.run import study
-
-    found = study(**options)
+    found = lab.study(**options)
     if plot:
         found.plot(plot)
     click.echo(json.dumps(found.to_dict(), allow_nan=False) if as_json else str(found))

@@ -6,7 +6,7 @@ A condition is a column of 1 and 0.
 
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
-from typing import Any, TypeVar
+from typing import Any
 
 CONDITIONS = frozenset(
     {">", ">=", "=", "<>", "and", "or", "not", "present", "finite", "in", "given condition"}
@@ -44,55 +44,55 @@ class Column:
             return bool(self.inputs[1].yes_no and self.inputs[2].yes_no)
         return self.op in CONDITIONS or self in (ZERO, ONE)
 
-    def __add__(self, other: "Operand") -> "Column":
+    def __add__(self, other: Operand) -> Column:
         other = _column(other)
         return self if other == ZERO else other if self == ZERO else _combined("+", self, other)
 
-    def __sub__(self, other: "Operand") -> "Column":
+    def __sub__(self, other: Operand) -> Column:
         return self if _column(other) == ZERO else _combined("-", self, _column(other))
 
-    def __mul__(self, other: "Operand") -> "Column":
+    def __mul__(self, other: Operand) -> Column:
         other = _column(other)
         if ZERO in (self, other):
             return ZERO
         return self if other == ONE else other if self == ONE else _combined("*", self, other)
 
-    def __truediv__(self, other: "Operand") -> "Column":
+    def __truediv__(self, other: Operand) -> Column:
         """0 where the divisor is."""
         other = _column(other)
         if ZERO in (self, other):
             return ZERO
         return self if other == ONE else where(other.differs(0), _combined("/", self, other))
 
-    def __mod__(self, other: int) -> "Column":
+    def __mod__(self, other: int) -> Column:
         return _combined("%", self, constant(other))
 
-    def __abs__(self) -> "Column":
+    def __abs__(self) -> Column:
         return self if self == ZERO else Column("abs", self, may_miss=self.may_miss)
 
-    def floor(self) -> "Column":
+    def floor(self) -> Column:
         return Column("floor", self, may_miss=self.may_miss)
 
-    def scrambled(self, seed: int) -> "Column":
+    def scrambled(self, seed: int) -> Column:
         """A whole number in [0, 2³¹) that looks random."""
         return Column("scrambled", self, constant(seed))
 
-    def __gt__(self, other: "Operand") -> "Column":
+    def __gt__(self, other: Operand) -> Column:
         other = _column(other)
         if self.is_constant and other.is_constant:
             return constant(int(self.inputs[0] > other.inputs[0]))
         return Column(">", self, other)
 
-    def __lt__(self, other: "Operand") -> "Column":
+    def __lt__(self, other: Operand) -> Column:
         return _column(other) > self
 
-    def __ge__(self, other: "Operand") -> "Column":
+    def __ge__(self, other: Operand) -> Column:
         return Column(">=", self, _column(other))
 
-    def equals(self, other: "Operand | str") -> "Column":
+    def equals(self, other: Operand | str) -> Column:
         return Column("=", self, _column(other))
 
-    def differs(self, other: "Operand") -> "Column":
+    def differs(self, other: Operand) -> Column:
         other = _column(other)
         return (
             constant(int(self != other))
@@ -100,58 +100,58 @@ class Column:
             else Column("<>", self, other)
         )
 
-    def is_in(self, values: Iterable[int]) -> "Column":
+    def is_in(self, values: Iterable[int]) -> Column:
         return Column("in", self, *map(constant, values))
 
-    def __and__(self, other: "Column") -> "Column":
+    def __and__(self, other: Column) -> Column:
         return self * other if self.is_constant or other.is_constant else Column("and", self, other)
 
-    def __or__(self, other: "Column") -> "Column":
+    def __or__(self, other: Column) -> Column:
         return self + other if ZERO in (self, other) else Column("or", self, other)
 
-    def __invert__(self) -> "Column":
+    def __invert__(self) -> Column:
         return constant(1 - self.inputs[0]) if self.is_constant else Column("not", self)
 
-    def present(self) -> "Column":
+    def present(self) -> Column:
         if self.op == "only":
             return where(self.inputs[0], self.inputs[1].present())
         return Column("present", self) if self.may_miss else ONE
 
-    def finite(self) -> "Column":
+    def finite(self) -> Column:
         return ONE if self.is_constant else Column("finite", self)
 
-    def filled(self, value: float | str = 0) -> "Column":
+    def filled(self, value: float | str = 0) -> Column:
         if self.op == "only":
             return where(self.inputs[0], self.inputs[1].filled(value), constant(value))
         return Column("fill", self, constant(value)) if self.may_miss else self
 
-    def only(self, condition: "Column") -> "Column":
+    def only(self, condition: Column) -> Column:
         """Missing where the condition fails."""
         if self.op == "only":
             return Column("only", condition & self.inputs[0], self.inputs[1], may_miss=True)
         return self if condition == ONE else Column("only", condition, self, may_miss=True)
 
-    def given(self, condition: "Column") -> "Column":
+    def given(self, condition: Column) -> Column:
         """0 where the condition fails."""
         if condition in (self.support, ONE):
             return self
         column = where(condition, self)
         return column if self.yes_no else column.scaled_by((self.presence or ONE).given(condition))
 
-    def scaled_by(self, presence: "Column") -> "Column":
+    def scaled_by(self, presence: Column) -> Column:
         """The same column, knowing its `presence`."""
         column = Column(self.op, *self.inputs, may_miss=self.may_miss)
         column.support, column.presence = self.support, presence
         return column
 
     @property
-    def leaves(self) -> "set[Column]":
+    def leaves(self) -> set[Column]:
         """The named columns and users' expressions that it is made of."""
         if self.op in LEAVES:
             return {self}
         return set().union(*(one.leaves for one in self.inputs if isinstance(one, Column)))
 
-    def renamed(self, names: dict[str, str]) -> "Column":
+    def renamed(self, names: dict[str, str]) -> Column:
         if self.op == "name":
             return named(names.get(self.inputs[0], self.inputs[0]), may_miss=self.may_miss)
         inputs = (one.renamed(names) if isinstance(one, Column) else one for one in self.inputs)
@@ -159,7 +159,6 @@ class Column:
 
 
 Operand = Column | float
-Case = TypeVar("Case", bound=IntEnum)
 Pair = tuple[Column, Column]  # a numerator and a denominator
 
 
@@ -227,7 +226,7 @@ def choice(column: Column, values: Iterable[int | str], results: Sequence[Column
     return Column("choice", column, *cases)
 
 
-def first_of(cases: dict[Case, Column]) -> Column:
+def first_of[Case: IntEnum](cases: dict[Case, Column]) -> Column:
     """The number of the first condition that holds, or 0."""
     possible = [one for case, condition in cases.items() if condition != ZERO for one in (condition, case)]
     return Column("first", *possible) if possible else ZERO

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from importlib import import_module
 from typing import Any
+lazy import difflib
 
 
 class UndiluteError(Exception):
@@ -18,8 +19,6 @@ def listing(names: Iterable[object], most: int = 12) -> str:
 
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name, or else lists them."""
-    import difflib
-
     by_folded = {option.casefold(): option for option in known}
     nearest = difflib.get_close_matches(name.casefold()[:200], by_folded, n=1)
     if nearest:

@@ -4,7 +4,7 @@ Numba is slow to import, so only large inputs come here.
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 import numpy as np
@@ -13,7 +13,6 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-Loop = TypeVar("Loop", bound=Callable[..., Any])
 _AHEAD = 128  # rows. Memory is asked for this early, so that the waits for it overlap.
 _TILE = 2_048  # rows
 _PAD, _TOO_LONG = 0xFF, 0xFE  # bytes that UTF-8 never holds
@@ -21,14 +20,14 @@ SUM, MAX, MIN = range(3)
 STEPS = 1_000, 10**6, 60 * 10**6, 300 * 10**6, 600 * 10**6, 900 * 10**6  # as `activity` counts them
 
 
-def _compiled(loop: Loop, **options: Any) -> Loop:
+def _compiled[Loop: Callable[..., Any]](loop: Loop, **options: Any) -> Loop:
     try:
         return cast(Loop, numba.njit(nogil=True, cache=True, **options)(loop))
     except RuntimeError:  # there is no folder that we may write to
         return cast(Loop, numba.njit(nogil=True, **options)(loop))
 
 
-def _in_any_order(loop: Loop) -> Loop:
+def _in_any_order[Loop: Callable[..., Any]](loop: Loop) -> Loop:
     return _compiled(loop, fastmath={"reassoc", "contract"})
 
 

@@ -6,16 +6,17 @@ import json
 import os
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy import pandas
+lazy import polars
+lazy from matplotlib.figure import Figure
+lazy from pydantic import TypeAdapter
 
 from undilute import output
 from undilute.errors import UndiluteError, extra, suggestion
 from undilute.records import FORMAT, Answer
-
-if TYPE_CHECKING:
-    import pandas
-    import polars
-    from matplotlib.figure import Figure
+lazy from undilute.report import charts, html, terminal
 
 File = str | os.PathLike[str]
 _MAIN_TABLE = {"analysis": "effects", "comparison": "effects", "calibration": "calibration", "plan": "plan"}
@@ -37,8 +38,6 @@ class Result(Answer):
 
     def to_html(self, path: File | None = None) -> str:
         """The report: one page that works offline."""
-        from undilute.report import html
-
         return self._saved(html.page(self), path)
 
     def to_csv(self, path: File | None = None, section: str | None = None) -> str:
@@ -51,19 +50,17 @@ class Result(Answer):
         writer.writerows([map(_inert, row) for row in (*rows[:1], *(row.values() for row in rows))])
         return self._saved(text.getvalue(), path)
 
-    def to_pandas(self, section: str | None = None) -> "pandas.DataFrame":
+    def to_pandas(self, section: str | None = None) -> pandas.DataFrame:
         return extra("pandas", "pandas").DataFrame(self._rows(section))
 
-    def to_polars(self, section: str | None = None) -> "polars.DataFrame":
+    def to_polars(self, section: str | None = None) -> polars.DataFrame:
         frame: polars.DataFrame = extra("polars", "polars").DataFrame(
             self._rows(section), infer_schema_length=None
         )
         return frame
 
-    def plot(self, path: File | None = None) -> "Figure":
+    def plot(self, path: File | None = None) -> Figure:
         """The report's charts as one Matplotlib figure, which is also saved if `path` is given."""
-        from undilute.report import charts
-
         figure = charts.together(self)
         if path is not None:
             output.write(path, charts.image(figure, Path(path).suffix[1:].lower()), self.inputs)
@@ -81,20 +78,14 @@ class Result(Answer):
         return [_flat(_plain(record)) for record in getattr(self, section or _MAIN_TABLE[self.kind])]
 
     def __repr__(self) -> str:
-        from undilute.report import terminal
-
         return terminal.text(self)
 
     def _repr_html_(self) -> str:
-        from undilute.report import html
-
         return html.fragment(self)
 
 
 def load(path: File) -> Result:
     """A result that `to_json` or --json saved."""
-    from pydantic import TypeAdapter
-
     try:
         saved = json.loads(output.expanded(path).read_bytes(), parse_constant=int)
         if saved["format"] > FORMAT:
@@ -106,7 +97,7 @@ def load(path: File) -> Result:
         result = TypeAdapter(Result).validate_python(saved)
     except OSError as error:
         raise UndiluteError(f"Cannot read {path}: {error.strerror}.") from None
-    except (ValueError, KeyError, TypeError, RecursionError):
+    except ValueError, KeyError, TypeError, RecursionError:
         raise UndiluteError(f"{path} is not a result saved by undilute with --json or to_json().") from None
     result.inputs.append(str(output.expanded(path).absolute()))
     return result

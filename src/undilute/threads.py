@@ -6,15 +6,17 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from threading import RLock
-from typing import Any, TypeVar
+from typing import Any
 
-Item = TypeVar("Item")
-Answer = TypeVar("Answer")
+lazy from threadpoolctl import ThreadpoolController
+
 _MOST = 8  # past this, threads mostly wait for Python's lock
 _limiting = RLock()
 
 
-def in_order(work: Callable[[Item], Answer], items: Iterable[Item], threads: int) -> Iterator[Answer]:
+def in_order[Item, Answer](
+    work: Callable[[Item], Answer], items: Iterable[Item], threads: int
+) -> Iterator[Answer]:
     """Only a few items are taken ahead, which bounds the memory and the wait after Ctrl-C."""
     if threads < 2:
         yield from map(work, items)
@@ -31,8 +33,6 @@ def in_order(work: Callable[[Item], Answer], items: Iterable[Item], threads: int
 
 @cache
 def _libraries() -> Any:
-    from threadpoolctl import ThreadpoolController
-
     return ThreadpoolController()
 
 

@@ -21,7 +21,7 @@ class Review:
     findings: list[Finding] = field(default_factory=list)
     blocked: dict[Key, str] = field(default_factory=dict)  # why a metric cannot decide
 
-    def add(self, other: "Review") -> None:
+    def add(self, other: Review) -> None:
         self.checks += other.checks
         self.findings += other.findings
         self.blocked |= other.blocked

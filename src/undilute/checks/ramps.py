@@ -23,13 +23,13 @@ class Entries:
     counts: Array  # moment × arm
 
     @classmethod
-    def of(cls, rows: Array, arms: int) -> "Entries":
+    def of(cls, rows: Array, arms: int) -> Entries:
         moments, places = np.unique(rows[:, 0], return_inverse=True)
         counts = np.zeros((len(moments), arms))
         counts[places, rows[:, 1]] = rows[:, 2]
         return cls(moments, counts)
 
-    def between(self, start: float, end: float) -> "Entries":
+    def between(self, start: float, end: float) -> Entries:
         chosen = (self.moments >= start) & (self.moments < end)
         return Entries(self.moments[chosen], self.counts[chosen])
 

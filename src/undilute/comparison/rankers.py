@@ -44,7 +44,7 @@ class Scores:
     table: Rows
 
     @classmethod
-    def read(cls, engine: Engine, request: Request) -> "Scores":
+    def read(cls, engine: Engine, request: Request) -> Scores:
         scored = score(engine, request)
         return cls(scored, SqlRows(engine, scored.plan.scores))
 

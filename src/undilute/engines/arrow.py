@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+lazy import pyarrow
 
 from undilute.stats.moments import Array
 
@@ -42,7 +43,5 @@ def text(array: Any) -> tuple[Array, Array]:
 
 
 def mask(chosen: Array) -> Any:
-    import pyarrow
-
     bits = pyarrow.py_buffer(np.packbits(chosen, bitorder="little"))
     return pyarrow.Array.from_buffers(pyarrow.bool_(), len(chosen), [None, bits])

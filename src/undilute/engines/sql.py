@@ -11,7 +11,7 @@ class Stage:
     name: str
     about: str
     sql: str
-    inputs: tuple["Stage", ...] = ()
+    inputs: tuple[Stage, ...] = ()
     kept: bool = False
 
     def __str__(self) -> str:

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeVar
 
 import numpy as np
 
@@ -11,8 +10,6 @@ from undilute.estimation.summary import Summary
 from undilute.stats.estimator import Fit
 from undilute.stats.inference import Estimate, Tails
 from undilute.stats.moments import Moments
-
-Item = TypeVar("Item")
 
 
 @dataclass
@@ -39,7 +36,7 @@ class Batch:
         )
         return Estimate(self.fit, arm, tails)
 
-    def by_member(self, items: Sequence[Item]) -> dict[Summary, Sequence[Item]]:
+    def by_member[Item](self, items: Sequence[Item]) -> dict[Summary, Sequence[Item]]:
         views = self._views
         return {member: items[i * views : (i + 1) * views] for i, member in enumerate(self.members)}
 

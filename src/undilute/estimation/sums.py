@@ -41,7 +41,7 @@ class Slots:
     products: Array
 
     @classmethod
-    def of(cls, recipe: Recipe, layout: Layout, shifts: Array | None = None) -> "Slots":
+    def of(cls, recipe: Recipe, layout: Layout, shifts: Array | None = None) -> Slots:
         shifts = np.zeros(len(recipe.columns)) if shifts is None else shifts
         columns = tuple(
             column - (column.presence or ONE) * shift if shift else column

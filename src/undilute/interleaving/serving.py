@@ -128,7 +128,7 @@ def _cleaned(lists: Mapping[str, Iterable[Any]], method: str, length: int | None
         cleaned = {
             name: list(dict.fromkeys(items)) for name, items in lists.items() if not isinstance(items, str)
         }
-    except (AttributeError, TypeError):
+    except AttributeError, TypeError:
         cleaned = {}
     if len(cleaned) < 2 or len(cleaned) < len(lists):
         raise UndiluteError(

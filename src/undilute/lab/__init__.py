@@ -1,13 +1,7 @@
 """Simulation: worlds with known truth, calibration, planning and the interleaving study."""
 
-from importlib import import_module
-from typing import Any
+lazy from undilute.lab.sato.markets import load_market
+lazy from undilute.lab.sato.run import study
+lazy from undilute.lab.worlds import Search, Whales
 
-_HOMES = {"Search": "worlds", "Whales": "worlds", "load_market": "sato.markets", "study": "sato.run"}
-__all__ = sorted(_HOMES)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'undilute.lab' has no attribute {name!r}")
-    return getattr(import_module(f"undilute.lab.{_HOMES[name]}"), name)
+__all__ = ["Search", "Whales", "load_market", "study"]

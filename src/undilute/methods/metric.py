@@ -60,11 +60,11 @@ class MetricPlan:
         return covariates.own_history(self.outcome) if self.outcome.has_history else self.first_number
 
     @property
-    def capped(self) -> "MetricPlan":
+    def capped(self) -> MetricPlan:
         return replace(self, outcome=replace(self.outcome, cap=self.capping.cap)) if self.capping else self
 
     @property
-    def untriggered(self) -> "MetricPlan":
+    def untriggered(self) -> MetricPlan:
         return replace(self, trigger=None) if self.trigger else self
 
 

@@ -33,7 +33,7 @@ class Recipe:
     theta: str = "pooled"
     strata: Stratification | None = None
     weights: tuple[float, ...] | None = None  # of the strata, if not their own shares
-    weighed_by: "Recipe | None" = None  # or else what gives their precision weights
+    weighed_by: Recipe | None = None  # or else what gives their precision weights
     watches_tail: bool = True  # off for checks, which look at the tail only before they fire
 
     @cached_property
@@ -44,7 +44,7 @@ class Recipe:
         return (*paired, self.counted, self.informative, self.triggered, *self.covariates)
 
     @property
-    def summed(self) -> "list[Recipe]":
+    def summed(self) -> list[Recipe]:
         """The recipes whose sums it needs."""
         return [self, self.weighed_by] if self.weighed_by else [self]
 

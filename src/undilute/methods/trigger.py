@@ -20,7 +20,7 @@ class Split:
     scope: Scope
 
     @classmethod
-    def of(cls, metric: MetricPlan) -> "Split":
+    def of(cls, metric: MetricPlan) -> Split:
         return cls(metric, (metric.trigger and metric.trigger.scope) or "user")
 
     @property

@@ -26,7 +26,7 @@ class Tally:
         """Then it is 0 over no rows. Otherwise it is missing."""
         return self.function in ("sum", "count")
 
-    def only(self, condition: Column) -> "Tally":
+    def only(self, condition: Column) -> Tally:
         return Tally(self.function, self.of.only(condition))
 
     def of_one_row(self) -> Column:

@@ -30,7 +30,7 @@ class Outcome:
     cap: Cap | None = None
 
     @classmethod
-    def of_one_row(cls, kind: MetricKind, tallies: Tallies, *, triggers: bool) -> "Outcome":
+    def of_one_row(cls, kind: MetricKind, tallies: Tallies, *, triggers: bool) -> Outcome:
         """A unit's one row may hold outcomes from any time, so all of it is touched if the unit triggers."""
         conditions = {Part.TOUCHED: TRIGGERED, Part.BEFORE: UNTRIGGERED} if triggers else {Part.TOUCHED: ONE}
         parts = {
@@ -40,7 +40,7 @@ class Outcome:
         return cls(kind, tallies, parts)
 
     @classmethod
-    def of_total(cls, column: Column, *, triggers: bool) -> "Outcome":
+    def of_total(cls, column: Column, *, triggers: bool) -> Outcome:
         return cls.of_one_row(Sum(), Sum().tallies(column), triggers=triggers)
 
     @property
@@ -74,11 +74,11 @@ class Outcome:
             amount = amount * (self.value()[0] / replace(self, cap=None).value()[0])
         return amount.given(TRIGGERED), size.given(TRIGGERED)
 
-    def with_touched(self, amount: Column) -> "Outcome":
+    def with_touched(self, amount: Column) -> Outcome:
         return replace(
             self, parts=self.parts | {Part.TOUCHED: self.parts[Part.TOUCHED]._replace(amount=amount)}
         )
 
-    def renamed(self, names: dict[str, str]) -> "Outcome":
+    def renamed(self, names: dict[str, str]) -> Outcome:
         parts = {part: Totals(*(column.renamed(names) for column in own)) for part, own in self.parts.items()}
         return replace(self, parts=parts)

@@ -36,7 +36,7 @@ class Span:
     clock_change: int = 0  # the slack that keeps whole days whole when the clocks change
 
     @classmethod
-    def of(cls, window: Window, as_of: date | datetime | None) -> "Span":
+    def of(cls, window: Window, as_of: date | datetime | None) -> Span:
         zone = window.timezone
         start, end = (values.instant(value, zone) if value else None for value in (window.start, window.end))
         history, follow = (

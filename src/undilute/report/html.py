@@ -9,6 +9,7 @@ from markupsafe import Markup
 from undilute.records import Answer
 from undilute.report import words
 from undilute.report.sections import grouped, sections
+lazy from undilute.report import charts
 
 _TITLES = {
     "analysis": "Experiment",
@@ -65,8 +66,6 @@ def fragment(answer: Answer) -> str:
 
 
 def page(answer: Answer) -> str:
-    from undilute.report import charts
-
     drawn = {
         topic: [
             (chart.title, _inline(charts.image(charts.draw([chart]), "svg"), f"{topic}{i}"))

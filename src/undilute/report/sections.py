@@ -2,16 +2,11 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 from undilute.methods.registry import METHODS
 from undilute.records import Answer, Calibration, Effect, Numbers, Period, Plan, Stratum
 from undilute.report import words
 from undilute.report.words import amount, count, interval, multiple, p_value, percent, with_error
-
-Record = TypeVar("Record")
-Compared = TypeVar("Compared", Effect, Period, Stratum)
-Key = TypeVar("Key", bound=Hashable)
 
 
 @dataclass
@@ -31,7 +26,9 @@ class Section:
     brief: bool = True  # shown in the terminal without --details
 
 
-def grouped(records: Iterable[Record], key: Callable[[Record], Key]) -> dict[Key, list[Record]]:
+def grouped[Record, Key: Hashable](
+    records: Iterable[Record], key: Callable[[Record], Key]
+) -> dict[Key, list[Record]]:
     groups: dict[Key, list[Record]] = {}
     for record in records:
         groups.setdefault(key(record), []).append(record)
@@ -104,7 +101,9 @@ def _interval_column(answer: Answer) -> str:
     return f"{words.level(answer)} interval"
 
 
-def _by_comparison(rows: Iterable[Compared]) -> Iterable[tuple[tuple[str, str], list[Compared]]]:
+def _by_comparison[Compared: (Effect, Period, Stratum)](
+    rows: Iterable[Compared],
+) -> Iterable[tuple[tuple[str, str], list[Compared]]]:
     return grouped(rows, lambda row: (row.metric, row.variant)).items()
 
 

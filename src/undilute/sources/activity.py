@@ -19,6 +19,7 @@ from undilute.sources.tables import Table
 from undilute.spec import values
 from undilute.spec.values import DAY, HOUR, MINUTE, SECOND
 from undilute.stats.moments import Array
+lazy from undilute import loops
 
 SLOT = 15 * MINUTE  # every zone's day begins on one
 _STEPS = 1_000, SECOND, MINUTE, 5 * MINUTE, 10 * MINUTE, SLOT
@@ -129,7 +130,6 @@ def read(engine: Engine, table: Table, clock: Clock) -> Activity:
 
 def _streamed(engine: DuckDB, sql: str) -> Array:
     """The same counts, several times as fast."""
-    from undilute import loops
 
     def count(batch: Any) -> Array:
         moments = arrow.stored(batch[0].drop_null() if batch[0].null_count else batch[0])

@@ -3,15 +3,15 @@
 import re
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy import sqlglot
+lazy from sqlglot import TokenType, exp
 
 from undilute import limits
 from undilute.engines.dialect import Dialect
 from undilute.errors import UndiluteError
 from undilute.sources.tables import NUMERIC, Role, Table
-
-if TYPE_CHECKING:
-    from sqlglot import exp
 
 # Functions that act on the server or its files, where an expression should only compute a value.
 _SIDE_EFFECTS = re.compile(
@@ -55,8 +55,6 @@ def read(
         return _bare(text, column, role, table, dialect)
     if re.fullmatch(r"\d{1,15}", text):
         return Expression(text, text, ())
-    from sqlglot import exp
-
     tree = _parse(text, dialect.name).copy()
     uses = _resolve_columns(tree, table)
     columns = tuple(dict.fromkeys(table.read_as(*use) for use in uses))
@@ -86,9 +84,6 @@ def one_statement(text: str, dialect: Dialect) -> str:
 
 
 def _check_tokens(text: str, dialect: str) -> None:
-    import sqlglot
-    from sqlglot import TokenType
-
     try:
         tokens = sqlglot.tokenize(f"({text}", dialect)[1:]  # or a first word like `load` hides the rest
     except sqlglot.errors.SqlglotError:
@@ -102,10 +97,7 @@ def _check_tokens(text: str, dialect: str) -> None:
 
 
 @lru_cache(maxsize=1024)
-def _parse(text: str, dialect: str) -> "exp.Expr":
-    import sqlglot
-    from sqlglot import exp
-
+def _parse(text: str, dialect: str) -> exp.Expr:
     _check_tokens(text, dialect)
     try:  # in brackets, a column named `release` or `load` does not start a command
         bracketed = sqlglot.parse_one(f"({text}\n)", dialect, into=exp.Condition)
@@ -114,7 +106,7 @@ def _parse(text: str, dialect: str) -> "exp.Expr":
         tree: exp.Expr = bracketed.this.pop()
     except RecursionError:
         raise UndiluteError(f"{text[:40]!r}… is nested too deeply.") from None
-    except (sqlglot.errors.SqlglotError, ValueError, IndexError, AttributeError, TypeError):
+    except sqlglot.errors.SqlglotError, ValueError, IndexError, AttributeError, TypeError:
         raise UndiluteError(
             f"{text[:80]!r} is neither a column nor one SQL expression. Quote names that hold spaces."
         ) from None
@@ -137,14 +129,12 @@ def _parse(text: str, dialect: str) -> "exp.Expr":
     return tree
 
 
-def _function_name(node: "exp.Func") -> str:
+def _function_name(node: exp.Func) -> str:
     return (node.name if node.key.startswith("anonymous") else node.sql_name()).lower()
 
 
-def _resolve_columns(tree: "exp.Expr", table: Table) -> tuple[tuple[str, Role], ...]:
+def _resolve_columns(tree: exp.Expr, table: Table) -> tuple[tuple[str, Role], ...]:
     """The tree's uses of the table's columns. It is made to name the column that each of them reads."""
-    from sqlglot import exp
-
     uses: list[tuple[str, Role]] = []
     for node in list(tree.find_all(exp.Column)):
         # In a.b the column is the struct a, unless the reader has given that field a column of its own.
@@ -156,9 +146,7 @@ def _resolve_columns(tree: "exp.Expr", table: Table) -> tuple[tuple[str, Role], 
     return tuple(dict.fromkeys(uses))
 
 
-def _check_aggregates(tree: "exp.Expr", text: str, per_session: bool) -> None:
-    from sqlglot import exp
-
+def _check_aggregates(tree: exp.Expr, text: str, per_session: bool) -> None:
     if not per_session and tree.find(exp.AggFunc):
         raise UndiluteError(f'{text!r} is an aggregate. Write a value for one row, or set per = "session".')
     # A function that takes nothing, like count_star(), may be an aggregate that `where` would miss.
@@ -173,10 +161,8 @@ def _check_aggregates(tree: "exp.Expr", text: str, per_session: bool) -> None:
         raise UndiluteError(f'With per = "session", write an aggregate such as {example}, not {text!r}.')
 
 
-def is_used_as_text(node: "exp.Expr") -> bool:
+def is_used_as_text(node: exp.Expr) -> bool:
     """Whether it goes into a function of text, or meets a string that is not a date, true or false."""
-    from sqlglot import exp
-
     parent = node.parent
     if parent is None:
         return False
@@ -192,18 +178,14 @@ def is_used_as_text(node: "exp.Expr") -> bool:
     return any(not re.fullmatch(r"(?i)true|false|\d{4}-\d\d-\d\d.*", text) for text in texts)
 
 
-def _is_boolean(node: "exp.Expr", table: Table) -> bool:
-    from sqlglot import exp
-
+def _is_boolean(node: exp.Expr, table: Table) -> bool:
     inner = node.unnest()
     is_column = isinstance(inner, exp.Column) and table.columns.get(inner.name) == "boolean"
     return is_column or isinstance(inner, exp.Predicate | exp.Connector | exp.Not)
 
 
-def _boolean_arithmetic(tree: "exp.Expr", table: Table) -> bool:
+def _boolean_arithmetic(tree: exp.Expr, table: Table) -> bool:
     """Make true count as 1 in sums and products, and say whether any did."""
-    from sqlglot import exp
-
     operations = tree.find_all(exp.Add, exp.Sub, exp.Mul, exp.Div, exp.Neg)
     operands = [node for one in operations for node in one.iter_expressions() if _is_boolean(node, table)]
     for node in reversed(operands):
@@ -211,10 +193,8 @@ def _boolean_arithmetic(tree: "exp.Expr", table: Table) -> bool:
     return bool(operands)
 
 
-def _wide_products(tree: "exp.Expr", table: Table) -> bool:
+def _wide_products(tree: exp.Expr, table: Table) -> bool:
     """Multiply in doubles, where decimals would overflow, and say whether any product does."""
-    from sqlglot import exp
-
     factors = [
         node
         for node in tree.find_all(exp.Column)
@@ -226,10 +206,8 @@ def _wide_products(tree: "exp.Expr", table: Table) -> bool:
     return bool(factors)
 
 
-def _aggregate_booleans(tree: "exp.Expr", table: Table, dialect: Dialect) -> None:
+def _aggregate_booleans(tree: exp.Expr, table: Table, dialect: Dialect) -> None:
     """max(clicked) and avg(clicked) are the natural things to write, and not every engine takes them."""
-    from sqlglot import exp
-
     for aggregate in list(tree.find_all(exp.Sum, exp.Avg, exp.Max, exp.Min)):
         inner = aggregate.this
         if not _is_boolean(inner, table):
@@ -242,10 +220,8 @@ def _aggregate_booleans(tree: "exp.Expr", table: Table, dialect: Dialect) -> Non
             )
 
 
-def _plain_aggregate(tree: "exp.Expr", table: Table, dialect: Dialect) -> tuple[str, str] | None:
+def _plain_aggregate(tree: exp.Expr, table: Table, dialect: Dialect) -> tuple[str, str] | None:
     """The kernel can take these itself. Arithmetic might give NaN, which SQL would treat in its own way."""
-    from sqlglot import exp
-
     if not isinstance(tree, exp.Sum | exp.Avg | exp.Max | exp.Min | exp.Count) or tree.expressions:
         return None
     inner = tree.this
@@ -260,10 +236,8 @@ def _plain_aggregate(tree: "exp.Expr", table: Table, dialect: Dialect) -> tuple[
     )
 
 
-def _portable(tree: "exp.Expr", where: str, dialect: Dialect) -> "exp.Expr":
+def _portable(tree: exp.Expr, where: str, dialect: Dialect) -> exp.Expr:
     """Filter aggregates by `where`. Off DuckDB, make division exact and 0 / 0 missing, as it is there."""
-    from sqlglot import exp
-
     root: Any = exp.paren(tree, copy=False)
     if dialect.name != "duckdb":
         for division in list(root.find_all(exp.Div)):

@@ -5,6 +5,8 @@ from typing import Any
 
 import duckdb
 import numpy as np
+lazy import pandas
+lazy import pyarrow
 
 # DuckDB guesses the type of a column of Python objects from a sample. For these kinds it cannot go wrong.
 _SAFE_OBJECTS = ("string", "empty", "boolean", "date", "datetime", "time", "bytes")
@@ -29,15 +31,11 @@ def _polars_objects(frame: Any) -> list[str]:
 
 
 def _from_records(records: list[dict[str, Any]]) -> Any:
-    import pyarrow
-
     names = dict.fromkeys(name for record in records for name in record)
     return pyarrow.table({name: _exact([dict.get(record, name) for record in records]) for name in names})
 
 
 def _from_pandas(frame: Any) -> Any:
-    import pandas
-
     if any(frame.index.names):  # ids end up there after a groupby
         frame = frame.reset_index(drop=any(level in frame.columns for level in frame.index.names))
     frame = frame.copy(deep=False)
@@ -54,11 +52,9 @@ def _from_pandas(frame: Any) -> Any:
 
 def _exact(objects: Any) -> Any:
     """The type that fits every value, or else text."""
-    import pyarrow
-
     try:
         return pyarrow.array(objects, from_pandas=True)
-    except (pyarrow.ArrowException, OverflowError, TypeError):
+    except pyarrow.ArrowException, OverflowError, TypeError:
         return pyarrow.array(
             [None if one is None or str(one) in ("nan", "<NA>") else str(one) for one in objects]
         )
@@ -73,7 +69,5 @@ def numbers(frame: Any, name: str) -> Any:
     kind = getattr(column, "dtype", None)
     if isinstance(kind, np.dtype):
         return column.to_numpy() if kind.kind in "fib" else None
-    import pyarrow
-
     chunks = pyarrow.chunked_array(column)
     return chunks if re.fullmatch(r"double|float|int\d+|bool", str(chunks.type)) else None

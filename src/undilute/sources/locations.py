@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+lazy import pyarrow
+
 from undilute.errors import UndiluteError
 from undilute.output import expanded
 
@@ -99,8 +101,6 @@ def copies(paths: list[str]) -> Iterator[tuple[str, str]]:
 
 def _opened(path: str) -> Any:
     """A stream of the file's bytes, uncompressed."""
-    import pyarrow
-
     return pyarrow.input_stream(path, compression=_COMPRESSED.get(Path(path).suffix.lower()))
 
 
@@ -129,7 +129,7 @@ def _matches(name: str, folder: Path) -> tuple[list[Path], bool]:
         found = [root / match for match in matches if not _is_hidden(match, pattern)]
         once = {file.resolve(): file for file in sorted(found, key=str, reverse=True)}  # links repeat files
         return sorted((file for file in once.values() if not file.is_dir()), key=str), path.is_dir()
-    except (OSError, ValueError, RuntimeError):
+    except OSError, ValueError, RuntimeError:
         return [], False
 
 

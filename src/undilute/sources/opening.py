@@ -61,7 +61,7 @@ def open_events(engine: Engine, experiment: Experiment) -> list[Log]:
     return _open_all(openers)
 
 
-def _open_all(openers: "list[_Opener]") -> list[Log]:
+def _open_all(openers: list[_Opener]) -> list[Log]:
     """Ids and clocks are set against the other sources', so each step waits for all of them."""
     for opener in openers:
         opener.open()
@@ -159,7 +159,7 @@ class _Opener:
             self.placeholders[key] = found
         return found
 
-    def match_ids(self, openers: "list[_Opener]") -> None:
+    def match_ids(self, openers: list[_Opener]) -> None:
         self.log.unit, self.log.session = self._matching("unit", openers), self._matching("session", openers)
         self.log.id = self._matching("id", [self])
         if column := self.named.get("variant"):
@@ -168,7 +168,7 @@ class _Opener:
         elif self.name is None:
             self.log.variant = self.dialect.literal("everyone")
 
-    def _matching(self, key: str, openers: "list[_Opener]") -> str | None:
+    def _matching(self, key: str, openers: list[_Opener]) -> str | None:
         if key not in self.named:
             return None
         with located(f"{self.key}.{key}"):
@@ -227,7 +227,7 @@ class _Opener:
             )
         return replace(found, sql=when(f"{found.sql} IS NOT NULL", "1"), aggregate=None)
 
-    def refine_clock(self, openers: "list[_Opener]") -> None:
+    def refine_clock(self, openers: list[_Opener]) -> None:
         """Against another clock, the assignments' or the trigger's, a time is only as good as its step."""
         others = [one for one in openers if one is not self and (one.name is None or one.trigger)]
         ticks = [one.log.tick for one in others if one.log.tick] if self.name else []

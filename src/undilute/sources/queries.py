@@ -3,16 +3,16 @@
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy import sqlglot
+lazy from sqlglot import exp
 
 from undilute.engines.dialect import Dialect
 from undilute.output import expanded
 from undilute.sources import locations
 from undilute.sources.expressions import is_used_as_text
 from undilute.sources.tables import Needs, Role, Table
-
-if TYPE_CHECKING:
-    from sqlglot import exp
 
 _SQL = Dialect()
 # SQLGlot's names for what gives back one of the values of its first argument.
@@ -40,23 +40,19 @@ def named_files(query: str, folder: Path) -> list[str]:
     return [path for name in names for root in {folder, Path()} for path in locations.find(name, root)]
 
 
-def parsed(query: str) -> "exp.Expr | None":
+def parsed(query: str) -> exp.Expr | None:
     """None if SQLGlot cannot follow it. DuckDB may still, and words the error better if not."""
-    import sqlglot
-
     try:
         return sqlglot.parse_one(query, "duckdb")
-    except (sqlglot.errors.SqlglotError, RecursionError, ValueError, IndexError, AttributeError, TypeError):
+    except sqlglot.errors.SqlglotError, RecursionError, ValueError, IndexError, AttributeError, TypeError:
         return None
 
 
-def with_own_reading(query: str, tree: "exp.Expr", folder: Path, read: Callable[[str], str]) -> str:
+def with_own_reading(query: str, tree: exp.Expr, folder: Path, read: Callable[[str], str]) -> str:
     """`FROM 'file'` becomes what `read` makes of it, and `read_csv('file')` the file beside the spec.
 
     DuckDB's own reading guesses from a sample: it would round a late 0.4, and take 03/04 as it pleases.
     """
-    from sqlglot import exp
-
     changes = []
     for table in tree.find_all(exp.Table):
         if isinstance(table.this, exp.Identifier):
@@ -76,19 +72,15 @@ def with_own_reading(query: str, tree: "exp.Expr", folder: Path, read: Callable[
     return query
 
 
-def _paths(call: "exp.Expr | None") -> "list[exp.Expr]":
+def _paths(call: exp.Expr | None) -> list[exp.Expr]:
     """The text, or list of texts, that a table function takes first."""
-    from sqlglot import exp
-
     first = next(call.iter_expressions(), None) if isinstance(call, exp.Func) else None
     given = first.expressions if isinstance(first, exp.Array) else [first] if first else []
     return [one for one in given if one.is_string]
 
 
-def needs_of(tree: "exp.Expr", table: Table, ids: list[str]) -> Needs:
+def needs_of(tree: exp.Expr, table: Table, ids: list[str]) -> Needs:
     """A column that the query only passes on stays text, since the spec may use it as a label."""
-    from sqlglot import exp
-
     needs = Needs(lenient=True)
     uses = [(name, "ids") for name in ids] + [*_id_sources(tree, ids), *_uses(tree)]
     aliases = [one for one in tree.find_all(exp.Alias) if isinstance(one.this, exp.Column)]
@@ -118,10 +110,8 @@ def _reading(uses: set[str], hidden: bool) -> Role:
     return "value" if hidden or uses & {"values", "keys"} else "text"
 
 
-def _id_sources(tree: "exp.Expr", ids: list[str]) -> Iterator[tuple[str, str]]:
+def _id_sources(tree: exp.Expr, ids: list[str]) -> Iterator[tuple[str, str]]:
     """The columns whose values end up as ids. Alternatives must all be text, to fit together."""
-    from sqlglot import exp
-
     names, seen = {name.casefold() for name in ids}, set[str]()
     while fresh := names - seen:
         seen |= fresh
@@ -134,9 +124,8 @@ def _id_sources(tree: "exp.Expr", ids: list[str]) -> Iterator[tuple[str, str]]:
                 names |= {name.casefold() for name in columns}
 
 
-def _outputs(tree: "exp.Expr") -> "Iterator[tuple[exp.Expr, ...]]":
+def _outputs(tree: exp.Expr) -> Iterator[tuple[exp.Expr, ...]]:
     """Each column that a SELECT gives, with those that a union stacks under it."""
-    from sqlglot import exp
 
     def branches(query: Any) -> list[Any]:
         inner = query.unnest()
@@ -148,10 +137,8 @@ def _outputs(tree: "exp.Expr") -> "Iterator[tuple[exp.Expr, ...]]":
         yield from zip(*(one.expressions for one in branches(query)), strict=False)
 
 
-def _alternatives(node: "exp.Expr") -> "list[exp.Expr]":
+def _alternatives(node: exp.Expr) -> list[exp.Expr]:
     """What the value may be, through functions that pick one of their arguments."""
-    from sqlglot import exp
-
     if isinstance(node, exp.Case):
         picked = [*node.args["ifs"], node.args.get("default")]
     elif isinstance(node, exp.If):
@@ -163,10 +150,8 @@ def _alternatives(node: "exp.Expr") -> "list[exp.Expr]":
     return [value for one in picked if one for value in _alternatives(one)] if picked else [node]
 
 
-def _is_by_position(node: "exp.Expr") -> bool:
+def _is_by_position(node: exp.Expr) -> bool:
     """As in ORDER BY 2, t(a, b) or a union, where no name says which column is meant."""
-    from sqlglot import exp
-
     if isinstance(node, exp.Ordered):
         return not node.find(exp.Column)
     if isinstance(node, exp.SetOperation):  # but rows that are only stacked, last of all, meet nothing
@@ -179,7 +164,7 @@ def _is_by_position(node: "exp.Expr") -> bool:
     )
 
 
-def _earlier_names(aliases: "list[exp.Alias]", name: str) -> set[str]:
+def _earlier_names(aliases: list[exp.Alias], name: str) -> set[str]:
     """A name, and those that aliases made it from."""
     names = {name.casefold()}
     while more := {one.this.name.casefold() for one in aliases if one.alias.casefold() in names} - names:
@@ -187,9 +172,7 @@ def _earlier_names(aliases: "list[exp.Alias]", name: str) -> set[str]:
     return names
 
 
-def _uses(tree: "exp.Expr") -> Iterator[tuple[str, str]]:
-    from sqlglot import exp
-
+def _uses(tree: exp.Expr) -> Iterator[tuple[str, str]]:
     for node in tree.find_all(exp.Column):
         yield node.name, _role(node)
         yield from ((part.name, "passed") for part in node.parts[:-1])  # in a.b, a may be a struct
@@ -197,10 +180,8 @@ def _uses(tree: "exp.Expr") -> Iterator[tuple[str, str]]:
         yield from ((key.name, "keys") for key in join.args.get("using") or [])
 
 
-def _role(node: "exp.Expr") -> str:
+def _role(node: exp.Expr) -> str:
     """Used as text, passed on, matched with another column or NULL, or computed with."""
-    from sqlglot import exp
-
     parent = node.parent.parent if isinstance(node.parent, exp.Alias) else node.parent
     if is_used_as_text(node):
         return "text"

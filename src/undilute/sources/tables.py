@@ -2,12 +2,10 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from undilute.errors import UndiluteError, suggestion
-
-if TYPE_CHECKING:
-    from undilute.engines.dialect import Dialect
+lazy from undilute.engines.dialect import Dialect
 
 # `timestamp` has no zone; `instant` has one.
 ColumnType = Literal["integer", "float", "boolean", "text", "date", "timestamp", "instant", "other"]
@@ -57,7 +55,7 @@ class Needs:
     spare: set[str] = field(default_factory=set)  # passed on as they come, though no number depends on them
     lenient: bool = False  # leave an unclear column as text, when it is only being looked at
 
-    def add(self, uses: Iterable[tuple[str, Role]]) -> "Needs":
+    def add(self, uses: Iterable[tuple[str, Role]]) -> Needs:
         for column, role in uses:
             self.roles.setdefault(column, set()).add(role)
         return self
@@ -71,13 +69,13 @@ class Needs:
         return sorted(self.roles.keys() | self.spare)
 
 
-def cleaned(table: Table, name: str, dialect: "Dialect") -> str:
+def cleaned(table: Table, name: str, dialect: Dialect) -> str:
     """NaN is missing."""
     column = dialect.quote(name)
     return dialect.without_nan(dialect.as_double(column)) if table.columns[name] == "float" else column
 
 
-def operand(table: Table, name: str, dialect: "Dialect") -> str:
+def operand(table: Table, name: str, dialect: Dialect) -> str:
     """For users' expressions: whole numbers cannot overflow, and decimals stay exact for `a + b = c`."""
     column, kind = dialect.quote(name), table.columns[name]
     if kind == "float":
@@ -85,7 +83,7 @@ def operand(table: Table, name: str, dialect: "Dialect") -> str:
     return f"CAST({column} AS BIGINT)" if kind == "integer" else column
 
 
-def with_operands(table: Table, names: Iterable[str], dialect: "Dialect") -> Table:
+def with_operands(table: Table, names: Iterable[str], dialect: Dialect) -> Table:
     """Where these columns hold NaN they are missing, and so not larger than every number."""
     floats = {name: operand(table, name, dialect) for name in names if table.columns[name] == "float"}
     listed = (f"{floats.get(name, dialect.quote(name))} AS {dialect.quote(name)}" for name in table.columns)

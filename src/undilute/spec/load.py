@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import tomli_w
+lazy import tomlkit
 
 from undilute import limits
 from undilute.errors import UndiluteError
@@ -57,15 +58,11 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 def toml_key(key: str) -> str:
-    import tomlkit
-
     return tomlkit.key(key).as_string()
 
 
 def toml_value(value: Any) -> str:
     """On one line, for users to paste."""
-    import tomlkit
-
     if isinstance(value, dict):
         return "{ " + ", ".join(f"{toml_key(key)} = {toml_value(item)}" for key, item in value.items()) + " }"
     if isinstance(value, list | tuple):

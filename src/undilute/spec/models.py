@@ -3,7 +3,7 @@
 from datetime import date, datetime
 from itertools import pairwise
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import (
@@ -54,7 +54,7 @@ def _two_arms(split: dict[str, float]) -> dict[str, float]:
 def _zone(name: str) -> str:
     try:
         return ZoneInfo(name).key
-    except (KeyError, ValueError, OSError):
+    except KeyError, ValueError, OSError:
         raise ValueError(
             f"{name!r} is not a time zone. {suggestion(name, sorted(available_timezones()))}"
         ) from None
@@ -358,14 +358,11 @@ class Experiment(Model):
         wants_typical = metric.focus == "typical" or not {"typical", "all"}.isdisjoint(self.analysis.methods)
         return metric.strata or (Strata() if wants_typical else None)
 
-    def changed(self, **keys: Any) -> "Experiment":
+    def changed(self, **keys: Any) -> Experiment:
         return self.model_copy(update=keys)
 
 
-SomeModel = TypeVar("SomeModel", bound=Model)
-
-
-def validated(model: type[SomeModel], keys: dict[str, Any]) -> SomeModel:
+def validated[SomeModel: Model](model: type[SomeModel], keys: dict[str, Any]) -> SomeModel:
     """A part of a spec on its own, with the same messages."""
     try:
         return model(**keys)

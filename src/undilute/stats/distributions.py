@@ -7,6 +7,7 @@ import math
 from statistics import NormalDist
 
 import numpy as np
+lazy from scipy import special
 
 from undilute.stats.moments import Array
 
@@ -30,8 +31,6 @@ def normal_score(t: Array, degrees: Array) -> Array:
     score = ((series + y + 3) / b + 1) * np.sqrt(y)
     small = (degrees < LARGE_SAMPLE) & (score < 30)
     if small.any():
-        from scipy import special
-
         score[small] = -special.ndtri(special.stdtr(degrees[small], -np.abs(t[small])))
     return np.asarray(np.sign(t) * score)
 
@@ -48,8 +47,6 @@ def t_bound(score: Array, degrees: Array) -> Array:
     bound = z * (1 + sum(term / degrees ** (order + 1) for order, term in enumerate(terms)))
     small = degrees < LARGE_SAMPLE
     if small.any():
-        from scipy import special
-
         bound[small] = -special.stdtrit(degrees[small], special.ndtr(-np.minimum(z[small], 30)))
     return np.asarray(bound)
 
@@ -71,8 +68,6 @@ def widened(centre: float, end: float, side: float, scale_error: float) -> float
 def chi_square_p(statistic: float, degrees: int) -> float:
     if degrees == 1:
         return two_sided_p(math.sqrt(max(statistic, 0.0)))
-    from scipy import special
-
     return float(special.chdtrc(degrees, max(statistic, 0.0)))
 
 

@@ -73,6 +73,6 @@ def round_split(units: Array) -> Array:
     rounded = [np.round(shares / step) * step for step in (50, 10, 5, 1, 0.1, 0.01)]
     for split in (rounded[0], present * round(100 / present.sum(), 2), *rounded[1:]):
         whole = abs(split.sum() - 100) < 0.1
-        if whole and counts_p(units, units.sum() * split / split.sum(), present.sum() - 1) > 0.01:
+        if whole and counts_p(units, units.sum() * split / split.sum(), int(present.sum()) - 1) > 0.01:
             return np.asarray(np.round(split, 2))
     return np.asarray(np.round(shares, 4))

@@ -156,7 +156,7 @@ class Fit:
         """The cells in which both this arm and control have the units to show their noise."""
         return np.asarray((self.evidence[:, [0, arm]] >= 2).all(1))
 
-    def for_arm(self, arm: int) -> "Fit":
+    def for_arm(self, arm: int) -> Fit:
         """The fit for this arm against control, without the phases that lack either."""
         fit = copy(self)
         fit.theta = self._theta_for(arm)

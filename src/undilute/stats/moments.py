@@ -49,7 +49,7 @@ class Moments:
     products: Array
 
     @classmethod
-    def joined(cls, some: Sequence["Moments"], axis: int = 0) -> "Moments":
+    def joined(cls, some: Sequence[Moments], axis: int = 0) -> Moments:
         parts = zip(*((one.count, one.total, one.products) for one in some), strict=True)
         return cls(*(np.concatenate(part, axis) for part in parts))
 
@@ -67,22 +67,22 @@ class Moments:
     def squares(self) -> Array:
         return np.diagonal(self.products, axis1=-2, axis2=-1)
 
-    def __getitem__(self, index: Any) -> "Moments":
+    def __getitem__(self, index: Any) -> Moments:
         return Moments(self.count[index], self.total[index], self.products[index])
 
-    def pooled(self, axis: int) -> "Moments":
+    def pooled(self, axis: int) -> Moments:
         if self.count.shape[axis] == 1:
             return self
         return Moments(*(part.sum(axis, keepdims=True) for part in (self.count, self.total, self.products)))
 
-    def over_phases(self, phases: int) -> "Moments":
+    def over_phases(self, phases: int) -> Moments:
         """Each stratum's sums, whatever the phase."""
         if phases == 1:
             return self
         parts = self.count, self.total, self.products
         return Moments(*(part.reshape(*part.shape[:2], phases, -1, *part.shape[3:]).sum(2) for part in parts))
 
-    def regrouped(self, slots: Array) -> "Moments":
+    def regrouped(self, slots: Array) -> Moments:
         """Add stratum s of batch item b into stratum slots[b, s]."""
         moves = (slots[:, None, None, :] == np.arange(slots.shape[1])[:, None]).astype(float)
         return Moments(

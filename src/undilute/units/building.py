@@ -28,6 +28,7 @@ from undilute.units.sql import assigned, mismatch
 from undilute.units.sql.table import SqlRows, SqlTable
 from undilute.units.sql.units import Stages
 from undilute.units.table import MISSING, Rows, Schema, Sessions, UnitTable
+lazy from undilute.units.kernel.run import Kernel, NoRoom
 
 
 @dataclass(frozen=True)
@@ -111,8 +112,6 @@ def _by_sql(engine: Engine, stages: Stages, units: Stage, with_ids: bool) -> Bui
 def _by_kernel(engine: Engine, stages: Stages, units: Stage, with_ids: bool) -> Built | None:
     if not (isinstance(engine, DuckDB) and kernel.applies(engine, stages)):
         return None
-    from undilute.units.kernel.run import Kernel, NoRoom
-
     try:
         done = Kernel(engine, stages, units, with_ids=with_ids)
     except NoRoom:

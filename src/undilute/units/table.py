@@ -125,19 +125,19 @@ class UnitTable(Rows):
         return table
 
     @abstractmethod
-    def pooled(self, *, only_control: bool) -> "UnitTable":
+    def pooled(self, *, only_control: bool) -> UnitTable:
         """With no one known to have got any variant, for A/A tests."""
 
     @abstractmethod
-    def numbered(self, labels: Sequence[Column], values: Sequence[tuple[str, ...]]) -> "UnitTable":
+    def numbered(self, labels: Sequence[Column], values: Sequence[tuple[str, ...]]) -> UnitTable:
         """With the column SEGMENT: where the unit's labels are among these values, or one past the last."""
 
     @abstractmethod
-    def by_day(self, first_day: date, days: int) -> "UnitTable":
+    def by_day(self, first_day: date, days: int) -> UnitTable:
         """A row for each state of each unit, which held from FROM_DAY until just before UNTIL_DAY."""
 
     @abstractmethod
-    def by_half(self, first_day: date, days: int) -> "UnitTable":
+    def by_half(self, first_day: date, days: int) -> UnitTable:
         """With each half's own tallies too, which `in_half` names."""
 
 

@@ -4,16 +4,16 @@ import os
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy from matplotlib.axes import Axes
+lazy from matplotlib.figure import Figure
 
 from undilute import output
 from undilute.records import FORMAT
 from undilute.report import terminal, words
 from undilute.report.sections import Line, Section, grouped
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
+lazy from undilute.report import charts
 
 
 @dataclass
@@ -90,10 +90,8 @@ class Study:
         )
         return terminal.tables(sections)
 
-    def plot(self, path: str | os.PathLike[str] | None = None) -> "Figure":
+    def plot(self, path: str | os.PathLike[str] | None = None) -> Figure:
         """Wrong signs against users, for each pair."""
-        from undilute.report import charts
-
         figure = charts.draw(
             [
                 charts.Chart("study", pair, 3.2, partial(self._curves, found))
@@ -104,7 +102,7 @@ class Study:
             output.write(path, charts.image(figure, Path(path).suffix[1:].lower()), self.inputs)
         return figure
 
-    def _curves(self, found: list[Evaluation], axes: "Axes") -> None:
+    def _curves(self, found: list[Evaluation], axes: Axes) -> None:
         for one, marker in zip(found, "sxv^oD*", strict=True):
             axes.plot(self.sizes, one.wrong_signs, marker=marker, markersize=4, linewidth=1, label=one.method)
         axes.set(xscale="log", xlabel="users", ylabel="wrong signs", ylim=(0, None))

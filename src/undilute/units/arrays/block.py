@@ -45,12 +45,12 @@ class Block:
         truth = self._truth(condition)
         return truth if np.ndim(truth) else np.full(self.size, truth)
 
-    def rows(self, chosen: Array) -> "Block":
+    def rows(self, chosen: Array) -> Block:
         """By their places."""
         named = {name: one.take(chosen) if np.ndim(one) else one for name, one in self.named.items()}
         return Block(len(chosen), named, self.codes)
 
-    def only(self, condition: Column) -> "Block":
+    def only(self, condition: Column) -> Block:
         holds = self.holds(condition)
         return self if holds.all() else self.rows(np.flatnonzero(holds))
 

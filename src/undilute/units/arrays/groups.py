@@ -11,6 +11,7 @@ from undilute.stats.moments import Array
 from undilute.units.arrays.block import Block
 from undilute.units.layout import Aggregate
 from undilute.units.table import Grouped
+lazy from undilute import loops
 
 _DENSE = 16  # sums for each column, from which one matrix product beats taking each
 _LONG_RUN = 2_000  # products in a group, from which the same holds in a small table
@@ -34,7 +35,7 @@ class Groups:
     keys: Array  # group × key
 
     @classmethod
-    def of(cls, keys: Sequence[Array], rows: int) -> "Groups":
+    def of(cls, keys: Sequence[Array], rows: int) -> Groups:
         code, lows, spans = _coded(keys, rows)
         order = np.argsort(code, kind="stable")
         ordered = code.take(order)
@@ -73,8 +74,6 @@ class Summing:
             return self._by_loops(keys, columns) if self.compiled else self._by_numpy(keys, columns)
 
     def _by_loops(self, keys: list[Array], columns: list[Array]) -> Grouped:
-        from undilute import loops
-
         code, lows, spans = _coded(keys, len(columns[0]))
         codes = np.arange(math.prod(spans.tolist())) if code.itemsize == 1 else None
         if codes is None:

@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import cached_property, reduce
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 import numpy as np
 
@@ -18,8 +18,6 @@ from undilute.units.arrays.groups import Groups, Summing
 from undilute.units.arrays.stores import Labels, Store
 from undilute.units.layout import Aggregate
 from undilute.units.table import SEGMENT, Grouped, Rows, Schema, UnitTable
-
-Answer = TypeVar("Answer")
 
 
 class Days(Protocol):
@@ -38,7 +36,7 @@ class ArrayRows(Rows):
     compiled: bool = field(default=False, kw_only=True)  # it is worth importing Numba for
     among: Column = field(default=ONE, kw_only=True)  # of the store's rows
 
-    def _each(self, work: Callable[[Block], Answer], columns: Iterable[Column]) -> Iterator[Answer]:
+    def _each[Answer](self, work: Callable[[Block], Answer], columns: Iterable[Column]) -> Iterator[Answer]:
         blocks = (block.only(self.among) for block in self.store(names_in([*columns, self.among])))
         return threads.in_order(work, (block for block in blocks if block.size), self.threads or 1)
 
@@ -107,14 +105,14 @@ class ArrayTable(ArrayRows, UnitTable):
     schema: Schema
     sizes: Array
 
-    def pooled(self, *, only_control: bool) -> "ArrayTable":
+    def pooled(self, *, only_control: bool) -> ArrayTable:
         sizes = self.sizes[:, :1] if only_control else self.sizes
         among = self.among & self.schema.arm.equals(0) if only_control else self.among
         return replace(
             self, schema=replace(self.schema, arm=ZERO), sizes=sizes.sum(1, keepdims=True), among=among
         )
 
-    def numbered(self, labels: Sequence[Column], values: Sequence[tuple[str, ...]]) -> "ArrayTable":
+    def numbered(self, labels: Sequence[Column], values: Sequence[tuple[str, ...]]) -> ArrayTable:
         places = {tuple(self.labels.codes[text] for text in own): place for place, own in enumerate(values)}
 
         def store(names: list[str]) -> Iterator[Block]:
@@ -128,8 +126,8 @@ class ArrayTable(ArrayRows, UnitTable):
 
         return replace(self, store=store)
 
-    def by_day(self, first_day: date, days: int) -> "ArrayTable":
+    def by_day(self, first_day: date, days: int) -> ArrayTable:
         return replace(self, store=self.days.by_day(first_day, days))
 
-    def by_half(self, first_day: date, days: int) -> "ArrayTable":
+    def by_half(self, first_day: date, days: int) -> ArrayTable:
         return replace(self, store=self.days.by_half(first_day, days))

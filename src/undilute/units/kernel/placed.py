@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -22,9 +22,8 @@ from undilute.units.placing import COUNTS, ERA, LEFT_OUT, SESSION, START, TIME, 
 from undilute.units.plan import FIRED, Counted
 from undilute.units.sql.events import Placed
 
-Answer = TypeVar("Answer")
 TallyOf = Callable[[Counted], Tally]  # over the block's rows, which may be sessions
-Work = Callable[[Block, TallyOf], Answer]
+type Work[Answer] = Callable[[Block, TallyOf], Answer]
 # What the kernel gives a row. Every other name is read from the source.
 _OURS = {"__key", "__since", "__status", "__first", "__hit", "__left_out", "__era", "__fired", "__part"}
 
@@ -41,7 +40,7 @@ class Passes:
             since = units.columns["__since"] if plan.firing.clock else 0
             self.first = np.where(units.columns["__fired"], since, np.nan)
 
-    def over(self, placed: Placed, wanted: list[Counted], work: Work[Answer]) -> Iterator[Answer]:
+    def over[Answer](self, placed: Placed, wanted: list[Counted], work: Work[Answer]) -> Iterator[Answer]:
         """`work` runs in any thread, on blocks that can give the `wanted` tallies."""
         if placed.source.log.by_session:
             return self._by_session(placed, wanted, work)
@@ -51,7 +50,7 @@ class Passes:
         reads = [placed.part, *(one.tally.of for one in wanted)]
         return self._rows(placed, reads, lambda block, _: work(self._parted(placed, block), placed.tally))
 
-    def _rows(
+    def _rows[Answer](
         self, placed: Placed, reads: list[Column], work: Callable[[Block, Any], Answer], where: str = ""
     ) -> Iterator[Answer]:
         """`work` gets each block with its sessions' ids."""
@@ -99,7 +98,9 @@ class Passes:
             cells.merge(block[KEY], values_of(block, earliest))
         self.first = np.ascontiguousarray(cells[0])
 
-    def _by_session(self, placed: Placed, wanted: list[Counted], work: Work[Answer]) -> Iterator[Answer]:
+    def _by_session[Answer](
+        self, placed: Placed, wanted: list[Counted], work: Work[Answer]
+    ) -> Iterator[Answer]:
         log, room = placed.source.log, replace(self.room)  # the sessions' memory is free again afterwards
         asked = [KEY, LEFT_OUT, placed.part, *(placed.tally(one).of for one in wanted)]
         asked += [*([TIME] if log.clock else []), *([TRIGGERS, _start(placed)] if log.fired else [])]

@@ -1,8 +1,9 @@
 """Columns and tallies as SQL."""
 
+from enum import IntEnum
 from functools import lru_cache
 
-from undilute.columns import CONDITIONS, Case, Column
+from undilute.columns import CONDITIONS, Column
 from undilute.engines.dialect import Dialect
 from undilute.engines.sql import flag, when
 from undilute.metrics.kind import Tally
@@ -57,7 +58,7 @@ def condition(column: Column, dialect: Dialect) -> str:
     return f"{first} {op} {others[0]}"
 
 
-def first_reason(reasons: dict[Case, str]) -> str:
+def first_reason[Case: IntEnum](reasons: dict[Case, str]) -> str:
     """The number of the first condition that holds, or 0."""
     cases = (f"\n    WHEN {sql} THEN {int(one)} /* {one.name.lower()} */" for one, sql in reasons.items())
     return f"CASE{''.join(cases)}\n    ELSE 0 END" if reasons else "0"

@@ -86,17 +86,17 @@ class SqlTable(SqlRows, UnitTable):
     schema: Schema
     sizes: Array
 
-    def _over(self, stage: Stage) -> "SqlTable":
+    def _over(self, stage: Stage) -> SqlTable:
         return replace(self, stage=stage)
 
-    def pooled(self, *, only_control: bool) -> "SqlTable":
+    def pooled(self, *, only_control: bool) -> SqlTable:
         table, sizes = self, self.sizes[:, :1] if only_control else self.sizes
         if only_control:
             sql = f"SELECT * FROM {self.stage} WHERE __arm = 0"
             table = self._over(Stage("_control", "Control's units.", sql, (self.stage,)))
         return replace(table, schema=replace(self.schema, arm=ZERO), sizes=sizes.sum(1, keepdims=True))
 
-    def numbered(self, labels: Sequence[Column], values: Sequence[tuple[str, ...]]) -> "SqlTable":
+    def numbered(self, labels: Sequence[Column], values: Sequence[tuple[str, ...]]) -> SqlTable:
         source, place, literal = str(self.stage), "0", self.engine.dialect.literal
         if values:
             rows = ", ".join(f"({i}, {', '.join(map(literal, own))})" for i, own in enumerate(values))
@@ -107,10 +107,10 @@ class SqlTable(SqlRows, UnitTable):
         sql = select(same(f"{self.stage}.*") | {"__segment": place}, source)
         return self._over(Stage("_segments", "Each unit's segment.", sql, (self.stage,)))
 
-    def by_day(self, first_day: date, days: int) -> "SqlTable":
+    def by_day(self, first_day: date, days: int) -> SqlTable:
         return self._over(day_stages(self.stages, self.stage, first_day, days).states())
 
-    def by_half(self, first_day: date, days: int) -> "SqlTable":
+    def by_half(self, first_day: date, days: int) -> SqlTable:
         return self._over(day_stages(self.stages, self.stage, first_day, days).halves())
 
 

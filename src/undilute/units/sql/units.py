@@ -1,16 +1,12 @@
 """Every stage of a plan, down to the one with a row per analysed unit."""
 
-from typing import TYPE_CHECKING
-
 from undilute.engines.dialect import Dialect
 from undilute.engines.sql import Stage, flag, same, select
 from undilute.sources import logs
 from undilute.units.plan import UnitPlan
 from undilute.units.sql import assigned, events
 from undilute.units.sql.events import Placed
-
-if TYPE_CHECKING:
-    from undilute.units.sql.days import DayStages
+lazy from undilute.units.sql.days import DayStages
 
 
 class Stages:
@@ -32,7 +28,7 @@ class Stages:
         ]
         self.triggers = events.triggers(self.placed, plan, self.assigned)
         self.parts = [events.parted(placed, self.triggers) for placed in self.placed]
-        self.totals = list(map(events.totals, self.placed, self.parts))
+        self.totals = list(map(events.totals, self.placed, self.parts, strict=True))
         self.days: dict[object, DayStages] = {}
 
     def fixed_columns(self, *, with_ids: bool) -> list[str]:
