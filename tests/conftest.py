@@ -3,8 +3,10 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, Phase, settings
+from support import use_kernel
+from threadpoolctl import threadpool_limits
 
-# Several test processes would otherwise fight over the cores.
+threadpool_limits(1)  # several test processes would otherwise fight over the cores
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 settings.register_profile(
     "seeded",
@@ -15,18 +17,6 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
-
-
-def use_kernel(monkeypatch):
-    """Small tables go the way of large ones, in many blocks."""
-    monkeypatch.setattr("undilute.engines.duck.LARGE", 0)
-    monkeypatch.setattr("undilute.units.arrays.reading.SMALL", 0)
-    monkeypatch.setattr("undilute.units.arrays.stores._MOST_ROWS", 2_500)
-
-
-@pytest.fixture
-def kernel(monkeypatch):
-    use_kernel(monkeypatch)
 
 
 @pytest.fixture(autouse=True)

@@ -6,6 +6,7 @@ import pytest
 
 import undilute
 from undilute.interleaving import interleave
+lazy from undilute.units.kernel.run import Kernel
 
 START = pd.Timestamp("2026-02-01")
 DAY = pd.Timedelta(days=1)
@@ -149,3 +150,13 @@ def at(days):
 
 def decision(result):
     return result.verdicts[0].decision
+
+
+def use_kernel(monkeypatch):
+    """Small tables go the way of large ones, in many blocks. It returns the kernels that finish."""
+    monkeypatch.setattr("undilute.engines.duck.LARGE", 0)
+    monkeypatch.setattr("undilute.units.arrays.reading.SMALL", 0)
+    monkeypatch.setattr("undilute.units.arrays.stores._MOST_ROWS", 2_500)
+    finished, table = [], Kernel.table
+    monkeypatch.setattr(Kernel, "table", lambda self, *sizes: finished.append(self) or table(self, *sizes))
+    return finished

@@ -6,6 +6,7 @@ A condition is a column of 1 and 0.
 
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
+from functools import lru_cache
 from typing import Any
 
 CONDITIONS = frozenset(
@@ -144,13 +145,6 @@ class Column:
         column.support, column.presence = self.support, presence
         return column
 
-    @property
-    def leaves(self) -> set[Column]:
-        """The named columns and users' expressions that it is made of."""
-        if self.op in LEAVES:
-            return {self}
-        return set().union(*(one.leaves for one in self.inputs if isinstance(one, Column)))
-
     def renamed(self, names: dict[str, str]) -> Column:
         if self.op == "name":
             return named(names.get(self.inputs[0], self.inputs[0]), may_miss=self.may_miss)
@@ -232,5 +226,13 @@ def first_of[Case: IntEnum](cases: dict[Case, Column]) -> Column:
     return Column("first", *possible) if possible else ZERO
 
 
+@lru_cache(maxsize=4_096)
+def leaves(column: Column) -> frozenset[Column]:
+    """The named columns and users' expressions that it is made of."""
+    if column.op in LEAVES:
+        return frozenset([column])
+    return frozenset(*leaves(one) for one in column.inputs if isinstance(one, Column))
+
+
 def names_in(columns: Iterable[Column]) -> list[str]:
-    return sorted({leaf.inputs[0] for column in columns for leaf in column.leaves})
+    return sorted({leaf.inputs[0] for column in columns for leaf in leaves(column)})

@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from support import METRICS, assert_same, interleaved, logs, row, spec_of, with_history
+from support import METRICS, assert_same, interleaved, logs, row, spec_of, use_kernel, with_history
 
 import undilute
 from undilute import UndiluteError
@@ -269,6 +269,14 @@ def test_analyses_agree(engine, name):
     assert all(effect.se for effect in found.effects if effect.headline and effect.segment is None)
     assert name != "whales" or row(found, "raw").tail_aware
     assert PASSWORD not in found.to_json()
+
+
+@pytest.mark.parametrize("name", SPECS)
+def test_the_kernel_agrees(name, monkeypatch):
+    expected = undilute.analyze(SPECS[name], TABLES)
+    folds = use_kernel(monkeypatch)
+    assert_same(answers(undilute.analyze(SPECS[name], TABLES)), answers(expected))
+    assert bool(folds) == (name not in ("sessions of another source", "many units", "one table"))
 
 
 @pytest.mark.parametrize(("log", "prediction"), [("log", "prediction"), ("drafted", None), ("pairs", None)])

@@ -4,6 +4,7 @@ import os
 import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from pathlib import Path
 
 from undilute import output
@@ -124,14 +125,19 @@ def _joined(found: list[_File], folder: Path) -> list[_File]:
     joined = []
     for same in alike.values():
         paths = [file.path for file in same]
-        start = os.path.commonprefix(paths)  # noqa: RUF071
-        end = os.path.commonprefix([path[len(start) :][::-1] for path in paths])[::-1]  # noqa: RUF071
+        start = _shared_start(paths)
+        end = _shared_start([path[len(start) :][::-1] for path in paths])[::-1]
         pattern = f"{start}*{end}"
         exact = len(same) > 1 and locations.find(pattern, folder) == sorted(
             str(folder / path) for path in paths
         )
         joined += [replace(same[0], path=pattern)] if exact else same
     return joined
+
+
+def _shared_start(texts: list[str]) -> str:
+    alike = takewhile(lambda letters: len(set(letters)) == 1, zip(*texts, strict=False))
+    return "".join(letters[0] for letters in alike)
 
 
 def _key(key: str, value: object, comment: str) -> list[str]:

@@ -36,10 +36,11 @@ class Layout:
         return self._products[one.key, other.key]
 
     def _product(self, one: Column, other: Column) -> int:
-        if ZERO in (one, other) or _exclusive(one.support, other.support):
+        if ZERO.key in (one.key, other.key) or _exclusive(one.support, other.support):
             return NOTHING
         for factor, rest in ((one, other), (other, one)):
-            if factor in (ONE, rest.support) or (factor == rest and factor.yes_no):
+            implied = rest.support is not None and factor.key == rest.support.key
+            if implied or factor.key == ONE.key or (factor.key == rest.key and factor.yes_no):
                 return self.total(rest)
         return self.slot(Aggregate("sum", (one, other)))
 
@@ -50,11 +51,9 @@ class Layout:
 
 def _exclusive(one: Column | None, other: Column | None) -> bool:
     """Whether these say that the same column equals two different constants."""
-    if one is None or other is None or one == other:
+    if one is None or other is None or one.key == other.key or one.inputs[0].key != other.inputs[0].key:
         return False
-    return bool(
-        one.inputs[0] == other.inputs[0] and one.inputs[1].is_constant and other.inputs[1].is_constant
-    )
+    return bool(one.inputs[1].is_constant and other.inputs[1].is_constant)
 
 
 def in_batches(aggregates: list[Aggregate]) -> Iterator[list[Aggregate]]:

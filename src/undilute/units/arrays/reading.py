@@ -1,7 +1,7 @@
 """The unit table that DuckDB's SQL builds, handed over to NumPy in the cheapest way that fits."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 
 from undilute.engines import duck
@@ -64,6 +64,7 @@ class SqlBuilt:
             return stores.streamed(
                 self.engine, stage, special | {"__arm": "CAST(__arm AS TINYINT)"}, self.labels
             )
+        stage = stage if stage is self.units else replace(stage, kept=False)  # it is read only once
         keyed = not self.stages.plan.assignments.unit or self.stages.plan.added
         unread = [*special, *unread, *([] if keyed else ["__key"])]
         rest = f"* EXCLUDE ({', '.join(unread)})" if unread else "*"

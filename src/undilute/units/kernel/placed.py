@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from undilute import loops, threads
-from undilute.columns import ONE, ZERO, Column
+from undilute.columns import ONE, ZERO, Column, leaves
 from undilute.engines import arrow
 from undilute.engines.duck import DuckDB
 from undilute.engines.sql import select
@@ -54,8 +54,8 @@ class Passes:
         self, placed: Placed, reads: list[Column], work: Callable[[Block, Any], Answer], where: str = ""
     ) -> Iterator[Answer]:
         """`work` gets each block with its sessions' ids."""
-        leaves = set().union(*(one.leaves for one in (*reads, *placed.row_columns.values())))
-        theirs = sorted({leaf for leaf in leaves if leaf.inputs[0] not in _OURS} - {SESSION}, key=str)
+        needed = {*leaves(one) for one in (*reads, *placed.row_columns.values())}
+        theirs = sorted({leaf for leaf in needed if leaf.inputs[0] not in _OURS} - {SESSION}, key=str)
         ids = [
             "__unit",
             *(["__session"] if placed.source.log.by_session or placed.source.shares_sessions else []),
