@@ -44,7 +44,7 @@ def populations(spec, tables, rows, change=None, scope=None):
     """By (metric, method). `change` rewrites the column of the touched total, such as to add a lift."""
     experiment, methods = load(spec), {method.name: method for method in METHODS}
     with connect(None, tables, Path(), "UTC") as engine:
-        plan = plan_analysis(engine, experiment, compared=False)
+        [plan] = plan_analysis(engine, experiment, compared=False).ready
         table = plan.units.table.pooled(only_control=False)
         sessions = table.schema.sessions
         use = sessions and TriggerUse(sessions, scope or experiment.trigger.scope)

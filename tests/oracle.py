@@ -125,3 +125,65 @@ def compare(y, d, variants, variant, x=None, counted=None, strata=None, weights=
         "lift": lift,
         "lift_ci": tuple(optimize.brentq(excess, lift, lift + side, xtol=1e-14) for side in (-100, 100)),
     }
+
+
+def in_order(steps):
+    """Who has a row in each of these frames, each at or after the last."""
+    reached = steps[0].groupby("user")["at"].min()
+    for rows in steps[1:]:
+        reached = rows[rows["at"] >= rows["user"].map(reached)].groupby("user")["at"].min()
+    return reached.index
+
+
+def further(kind, events, orders, units):
+    """Each unit's numerator and denominator for one of `support.FURTHER`."""
+
+    def each(by_user):
+        return by_user.reindex(units, fill_value=0).to_numpy(float)
+
+    clicks, amounts, lag = (
+        events[events["clicked"]],
+        events.groupby("user")["amount"],
+        events["at"] - events["since"],
+    )
+    spent, reaches = each(orders.groupby("user")["amount"].sum()), each(amounts.sum().round(6)) >= 40
+    steps = events[events["kind"] == "a"], clicks, orders[orders["amount"] > 7]
+    numerator = {
+        "distinct": each(clicks["at"].dt.date.groupby(clicks["user"]).nunique()),
+        "amounts": each(amounts.nunique()),
+        "at_least": reaches,
+        "large": each(amounts.mean().round(9)) >= 8,
+        "funnel": units.isin(in_order(steps)),
+        "orders": spent,
+        "ratio_of": spent,
+        "first_day": units.isin(events["user"][events["clicked"] & (lag < DAY)]),
+        "retained": units.isin(events["user"][(lag >= 7 * DAY) & (lag < 9 * DAY)]),
+    }[kind]
+    return np.asarray(numerator, float), reaches * 1.0 if kind == "ratio_of" else np.ones(len(units))
+
+
+def quantile(level, values, owners, variants, covariates=None):
+    """Control's and treatment's quantiles, and the error of their difference.
+
+    `owners` has each value's unit, and `covariates` gives a matrix of the units' at a threshold.
+    """
+    found, influences, size = [], [], np.bincount(owners, minlength=len(variants))
+    cells = [np.asarray(variants == label) for label in ("control", "treatment")]
+    for own in cells:
+        mine = values[own[owners]]
+        threshold = np.quantile(mine, level) * (1 + 1e-10)
+        y = np.column_stack([np.bincount(owners, values > threshold, len(variants)), size])
+        x = np.zeros((len(y), 1)) if covariates is None else covariates(threshold)
+        centred = [np.vstack([one[cell] - one[cell].mean(0) for cell in cells]) for one in (x, y)]
+        theta = np.linalg.lstsq(*centred, rcond=1e-9)[0]
+        top, bottom = y[own].mean(0) - (x[own].mean(0) - x.mean(0)) @ theta
+        fitted, plain = (one @ [1, -top / bottom] / bottom for one in (x @ theta, y))
+        each = fitted / len(y) + own * (plain - fitted) / own.sum()
+        counted = size > 0 if size.max() == 1 else size >= 0
+        for cell in cells:
+            each[cell] = (each[cell] - each[cell].mean()) / np.sqrt(1 - 1 / counted[cell].sum())
+        se, centre = np.sqrt(each @ each), level + top / bottom - np.mean(mine > threshold)
+        low, value, high = np.quantile(mine, centre + se * np.array([-2, 0, 2]))
+        found.append(value)
+        influences.append(each * (high - low) / (4 * se))
+    return *found, np.linalg.norm(influences[1] - influences[0])

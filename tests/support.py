@@ -18,6 +18,36 @@ METRICS = {
     "ratio": {"events": "e", "ratio": ["clicked", "amount"]},
     "sessions": {"events": "e", "per": "session", "mean": "max(clicked)", "where": "kind = 'a'"},
 }
+STEPS = ["kind = 'a'", "clicked", {"events": "o", "where": "amount > 7"}]
+FURTHER = {
+    "distinct": {"events": "e", "distinct": 'CAST("at" AS DATE)', "where": "clicked"},
+    "amounts": {"events": "e", "distinct": "amount"},
+    "at_least": {"events": "e", "sum": "amount", "at_least": 40},
+    "large": {"events": "e", "mean": "amount", "at_least": 8},
+    "funnel": {"events": "e", "funnel": STEPS},
+    "orders": {"events": "o", "sum": "amount"},
+    "ratio_of": {"ratio_of": ["orders", "at_least"]},
+    "first_day": {"events": "e", "any": "clicked", "follow": "24h"},
+    "retained": {"events": "e", "any": "true", "after": "7d", "follow": "9d"},
+}
+QUANTILES = {
+    "rows": {"events": "e", "quantile": ["amount + session / 1e5", 0.9], "where": "kind = 'a'"},
+    "units": {"events": "e", "sum": "amount", "quantile": 0.5},
+    "means": {"events": "e", "mean": "amount", "quantile": 0.25},
+    "tied": {"events": "e", "count": "*", "quantile": 0.5},
+}
+
+
+def with_orders(tables):
+    """A second source, whose times often equal the first's. Both are out of order."""
+    events = tables["e"].assign(at=tables["e"]["at"].dt.floor("min") + pd.Timedelta(seconds=1))
+    orders = events[["user", "at", "amount"]].sample(frac=0.2, random_state=1)
+    return tables | {"e": events.sample(frac=1, random_state=0), "o": orders}
+
+
+def two_sources(metrics, **sections):
+    spec = spec_of(metrics, **sections)
+    return spec | {"events": spec["events"] | {"o": {"table": "o", "time": "at"}}}
 
 
 def logs(seed=0, users=900, variants=("control", "treatment"), rate=8):

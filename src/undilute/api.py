@@ -48,7 +48,9 @@ def _result(answer: Answer, engine: Engine, experiment: Experiment | None = None
 def _named_files(experiment: Experiment) -> Iterator[str]:
     """The spec and every file that it names, in queries too, so that no output can replace one."""
     yield from [str(experiment.file)] if experiment.file else []
-    for source in filter(None, (experiment.assignments, *experiment.events.values())):
+    for source in filter(
+        None, (experiment.assignments, *experiment.events.values(), *experiment.attributes.values())
+    ):
         if source.query:
             yield from queries.named_files(source.query, experiment.folder)
         else:

@@ -1,6 +1,7 @@
 """The commands. Each is a thin twin of one function in `api`."""
 
 import json
+import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -125,7 +126,10 @@ def demo(folder: Path, **options: Any) -> None:
 @click.option("--daily", is_flag=True, help="Replay the experiment day by day. --html and --plot imply it.")
 @click.option("--variant", metavar="COL", help="Without a spec: the column of variants.")
 @click.option(
-    "--metric", metavar="COL", multiple=True, help="Without a spec: a column to average. Repeatable."
+    "--metric",
+    metavar="COL",
+    multiple=True,
+    help="Without a spec: a column to average, or COL:median, COL:p95. Repeatable.",
 )
 @click.option("--control", metavar="LABEL", help="Without a spec: control's label.")
 @click.option("--split", metavar="LABEL=N", multiple=True, help="Without a spec: a variant's planned share.")
@@ -160,13 +164,20 @@ def analyze(file: str, daily: bool, **options: Any) -> None:
     )
 
 
+def _metric_of(text: str) -> dict[str, Any]:
+    found = re.fullmatch(r"(.+):(?:median|p(\d+\.?\d*))", text, re.IGNORECASE)
+    if found and not 0 < float(found[2] or 50) < 100:
+        raise UndiluteError(f"--metric {text}: a percentile lies between 0 and 100, like p99.9.")
+    return {"quantile": [found[1], float(found[2] or 50) / 100]} if found else {"mean": text}
+
+
 def _spec_of_flags(table: str, flags: dict[str, Any]) -> dict[str, Any]:
     if "variant" not in flags or "metric" not in flags:
         raise UndiluteError(
             "To analyse a table without a spec, give --variant and --metric. A spec's name ends in .toml."
         )
     covariates = list(flags.pop("covariate", ()))
-    metrics = {column: {"mean": column, "covariates": covariates} for column in flags.pop("metric")}
+    metrics = {text: _metric_of(text) | {"covariates": covariates} for text in flags.pop("metric")}
     analysis = {"primary": flags.pop("primary", None), "segments": list(flags.pop("segment", ()))}
     if "split" in flags:
         if not all("=" in share for share in flags["split"]):

@@ -178,6 +178,7 @@ def _combined(op: str, one: Column, other: Column) -> Column:
 
 
 ZERO, ONE = constant(0), constant(1)
+NOTHING = ZERO.only(ZERO)  # missing in every row
 TRIGGERED, UNTRIGGERED = named("triggered").equals(1), named("triggered").equals(0)
 
 

@@ -73,6 +73,17 @@ class Period(Numbers):
 
 
 @dataclass
+class FunnelStep(Numbers):
+    """Control has a row too, with its share alone."""
+
+    metric: str
+    step: int  # from 1
+    label: str
+    variant: str
+    share: float | None  # of all units, that did this step and every one before it
+
+
+@dataclass
 class Difference:
     """A test of whether the effect differs between segments, or between the halves of the experiment."""
 
@@ -192,6 +203,7 @@ class Answer:
     progress: Progress | None = None
     strata: list[Stratum] = field(default_factory=list)
     frozen: list[Frozen] = field(default_factory=list)
+    steps: list[FunnelStep] = field(default_factory=list)
     daily: list[Period] = field(default_factory=list)
     halves: list[Period] = field(default_factory=list)
     differences: list[Difference] = field(default_factory=list)

@@ -20,7 +20,7 @@ lazy from undilute.report import charts, html, terminal
 
 File = str | os.PathLike[str]
 _MAIN_TABLE = {"analysis": "effects", "comparison": "effects", "calibration": "calibration", "plan": "plan"}
-_LEADING = ("metric", "variant", "segment", "method", "headline")
+_LEADING = ("metric", "step", "label", "variant", "segment", "method", "headline")
 
 
 @dataclass(kw_only=True, repr=False)

@@ -17,7 +17,20 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from support import METRICS, assert_same, interleaved, logs, row, spec_of, use_kernel, with_history
+from support import (
+    FURTHER,
+    METRICS,
+    QUANTILES,
+    assert_same,
+    interleaved,
+    logs,
+    row,
+    spec_of,
+    two_sources,
+    use_kernel,
+    with_history,
+    with_orders,
+)
 
 import undilute
 from undilute import UndiluteError
@@ -41,6 +54,7 @@ def make_tables():
         id=np.arange(len(e)) // 1.01,
         spend=np.exp(e["amount"] * 1.5 - 10),
         n=e["session"] % 3,
+        day=e["at"],
     )
     e[ODD] = e["amount"]
     orders = pd.DataFrame(
@@ -56,6 +70,8 @@ def make_tables():
     return {
         "a": pd.concat([a, later]),
         "flat": a,
+        "bare": a[["user", "variant", "at"]],
+        "o": with_orders(tables)["o"],
         "e": e,
         "orders": orders,
         "mixed": e.assign(at=e["at"].where(e["n"] > 0, e["at"].dt.floor("D"))),
@@ -237,6 +253,34 @@ SPECS = {
             analysis={"segments": ["country"], "primary": "spend"},
         )
     ),
+    "further kinds": with_history(
+        two_sources(
+            {
+                name: FURTHER[name]
+                for name in ("at_least", "funnel", "orders", "ratio_of", "retained")
+            }
+            | {"days": {"events": "e", "distinct": "CAST(day AS DATE)", "where": "clicked"}},
+            trigger={"events": "e", "when": "fired"},
+        )
+    ),
+    "further kinds by day": two_sources(
+        {name: FURTHER[name] for name in ("amounts", "funnel")}, analysis={"daily": True}
+    ),
+    "quantiles": with_history(
+        spec_of(
+            {name: QUANTILES[name] for name in ("rows", "tied")}, trigger={"events": "e", "when": "fired"}
+        )
+    ),
+    "attributes": spec_of(
+        {"rows": QUANTILES["rows"] | {"covariates": ["country"]}},
+        assignments={"table": "bare", "unit": "user", "variant": "variant", "time": "at"},
+        attributes={"users": {"table": "flat"}},
+        analysis={"segments": [{"by": "age", "quantiles": [0.5]}]},
+    ),
+    "totals": {
+        "assignments": {"table": "flat", "variant": "variant", "totals": {"control": 900, "o'b\\c%": 950}},
+        "metrics": {"age": {"sum": "age"}, "listed": {"count": "*"}},
+    },
     "many units": {
         "assignments": {
             "query": "SELECT CASE WHEN session % 9 = 0 THEN 1 ELSE 0 END AS v, n, spend FROM e",
@@ -276,7 +320,7 @@ def test_the_kernel_agrees(name, monkeypatch):
     expected = undilute.analyze(SPECS[name], TABLES)
     folds = use_kernel(monkeypatch)
     assert_same(answers(undilute.analyze(SPECS[name], TABLES)), answers(expected))
-    assert bool(folds) == (name not in ("sessions of another source", "many units", "one table"))
+    assert bool(folds) == (name not in ("sessions of another source", "many units", "one table", "totals"))
 
 
 @pytest.mark.parametrize(("log", "prediction"), [("log", "prediction"), ("drafted", None), ("pairs", None)])

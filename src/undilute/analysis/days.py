@@ -1,24 +1,29 @@
 """The headline as it stood on each day, and in each half of the experiment."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
+from functools import cache
 
 import numpy as np
 
 from undilute import limits
 from undilute.checks.questions import Review, spelled_p
 from undilute.estimation.fields import fields
-from undilute.estimation.summary import Grouping, Summary, summarise, summary_of
+from undilute.estimation.quantiles import QuantileFit
+from undilute.estimation.summary import EVERYONE, Grouping, Summary, summarise, summary_of
+from undilute.methods import quantiles
 from undilute.methods.metric import MetricPlan
 from undilute.methods.recipe import Recipe
 from undilute.methods.registry import ADJUSTED, headline_of, recipe_of
-from undilute.metrics.outcome import Outcome
+from undilute.metrics.outcome import Outcome, Quantile
 from undilute.metrics.windows import earliest
 from undilute.records import CHECK_ALPHA, Answer, Difference, Finding, Period
 from undilute.spec import values
 from undilute.stats.moments import DENOMINATOR, NUMERATOR
 from undilute.stats.sequential import Bound
 from undilute.units.building import Units
+from undilute.units.plan import TIME, UnitPlan
 from undilute.units.table import FROM_DAY, UNTIL_DAY, UnitTable, in_half
 
 
@@ -35,16 +40,35 @@ class Calendar:
         )
         return summarise(table.by_day(self.first_day, self.days), recipes, grouping)
 
+    def quantile_views(
+        self, plan: UnitPlan, table: UnitTable, quantile: Quantile
+    ) -> Iterator[tuple[UnitTable, Quantile]]:
+        """Each day's thresholds are its own, so each day is a table of its own."""
+        states = table if quantile.over_rows else table.by_day(self.first_day, self.days).kept()
+        for day in range(self.days):
+            if quantile.over_rows:
+                end = self.start(day + 1, plan)
+                yield table.where(plan.entry < end), replace(quantile, among=TIME < end)
+            else:
+                yield states.where((FROM_DAY < day + 1) & (UNTIL_DAY > day)), quantile
+
+    def start(self, day: int, plan: UnitPlan) -> int:
+        return values.instant(self.first_day + timedelta(days=day), plan.span.zone)
+
     def periods(
-        self, name: str, summary: Summary, labels: list[str], spans: list[tuple[int, int]], bound: Bound
+        self,
+        name: str,
+        fitted: Summary | QuantileFit,
+        labels: list[str],
+        spans: list[tuple[int, int]],
+        bound: Bound,
     ) -> list[Period]:
         dates = [[str(self.first_day + timedelta(days=day)) for day in span] for span in spans]
+        units = (fitted if isinstance(fitted, Summary) else fitted.summaries[0]).fit.units
         return [
             Period(metric=name, variant=variant, first_day=first, last_day=last, **found)
             for arm, variant in list(enumerate(labels))[1:]
-            for (first, last), found in zip(
-                dates, fields(summary.estimate(arm), bound, summary.fit.units), strict=True
-            )
+            for (first, last), found in zip(dates, fields(fitted.estimate(arm), bound, units), strict=True)
         ]
 
 
@@ -54,8 +78,8 @@ def calendar_of(units: Units) -> Calendar | None:
     until = units.plan.ending.last_active and earliest(units.plan.ending.last_active, span.stop)
     if since is None or until is None:
         return None
-    if span.follow:
-        until = max(until, (units.enrolled.last or 0) + span.follow - span.clock_change)
+    if span.wait:
+        until = max(until, (units.enrolled.last or 0) + span.wait - span.clock_change)
     first_day = values.day_of(
         since + units.plan.lead if span.start is None else max(since, span.start), span.zone
     )
@@ -65,42 +89,73 @@ def calendar_of(units: Units) -> Calendar | None:
 
 
 def report(units: Units, metrics: list[MetricPlan], bound: Bound, answer: Answer, review: Review) -> None:
-    timed = {
-        measure.name for source in units.plan.added if source.log.clock for measure in source.log.measures
-    }
-    metrics = [metric for metric in metrics if metric.name in timed]
+    metrics = [
+        one for one in metrics if units.plan.timed_metrics.issuperset(units.experiment.measured([one.name]))
+    ]
     calendar = calendar_of(units) if metrics else None
     if calendar is None:
         return
-    recipes = [recipe_of(headline_of(metric), metric) for metric in metrics]
-    summaries, spans = calendar.summarise(units.table, recipes), [(0, day) for day in range(calendar.days)]
-    table = units.table.by_half(calendar.first_day, calendar.days)
-    growing = [name for source in units.plan.added for name in source.growing]
-    names = [{name: in_half(half, name) for name in growing} for half in range(2)]
-    for metric, recipe in zip(metrics, recipes, strict=True):
-        answer.daily += calendar.periods(metric.name, summaries[recipe], units.labels, spans, bound)
+    recipes = {one.name: recipe_of(headline_of(one), one) for one in metrics if not one.outcome.quantile}
+    summaries = calendar.summarise(units.table, [*recipes.values()]) if recipes else {}
+    halved = cache(lambda: units.table.by_half(calendar.first_day, calendar.days))
+    for metric in metrics:
+        if quantile := metric.outcome.quantile:
+            answer.daily += _daily_quantile(units, metric, quantile, calendar, bound)
+        else:
+            spans = [(0, day) for day in range(calendar.days)]
+            answer.daily += calendar.periods(
+                metric.name, summaries[recipes[metric.name]], units.labels, spans, bound
+            )
         if calendar.days > 1:
-            review.findings += _halves(metric, table, names, calendar, units.labels, answer)
+            review.findings += _halves(units, metric, halved, calendar, answer)
+
+
+def _daily_quantile(
+    units: Units, metric: MetricPlan, quantile: Quantile, calendar: Calendar, bound: Bound
+) -> list[Period]:
+    found = []
+    for day, (table, own) in enumerate(calendar.quantile_views(units.plan, units.table, quantile)):
+        fit = QuantileFit(own, metric, headline_of(metric), table, EVERYONE)
+        found += calendar.periods(metric.name, fit, units.labels, [(0, day)], bound)
+    return sorted(found, key=lambda one: units.labels.index(one.variant))
+
+
+def _outcomes_by_half(
+    units: Units, outcome: Outcome, halved: Callable[[], UnitTable], calendar: Calendar
+) -> tuple[UnitTable, list[Outcome]]:
+    growing = [*source.growing for source in units.plan.added]
+    names = [{name: in_half(half, name) for name in growing} for half in range(2)]
+    if not (quantile := outcome.quantile):
+        return halved(), [outcome.renamed(own) for own in names]
+    middle = calendar.start(calendar.days // 2, units.plan)
+    table, halves = units.table if quantile.over_rows else halved(), []
+    for own, among in zip(names, (TIME < middle, TIME >= middle), strict=True):
+        half = (
+            replace(quantile, among=among)
+            if quantile.over_rows
+            else replace(quantile, of=quantile.of.renamed(own))
+        )
+        table, straight = quantiles.straight(table, half)
+        halves.append(straight)
+    return table, halves
 
 
 def _halves(
-    metric: MetricPlan,
-    table: UnitTable,
-    names: list[dict[str, str]],
-    calendar: Calendar,
-    labels: list[str],
-    answer: Answer,
+    units: Units, metric: MetricPlan, halved: Callable[[], UnitTable], calendar: Calendar, answer: Answer
 ) -> list[Finding]:
     if metric.trigger and metric.trigger.scope:  # sessions are not counted by half
         metric = replace(metric, trigger=replace(metric.trigger, scope="user"))
-    alpha, middle, findings = metric.analysis.alpha, calendar.days // 2, []
-    recipes = [
-        recipe_of(headline_of(metric), replace(metric, outcome=metric.outcome.renamed(own))) for own in names
-    ]
+    alpha, middle, method, findings = metric.analysis.alpha, calendar.days // 2, headline_of(metric), []
+    table, outcomes = _outcomes_by_half(units, metric.outcome, halved, calendar)
+    recipes = [recipe_of(method, replace(metric, outcome=one)) for one in outcomes]
     halves = list(map(summarise(table, recipes).__getitem__, recipes))
+    fitted = (
+        QuantileFit(one.quantile, metric, method, table, EVERYONE) if one.quantile else half
+        for one, half in zip(outcomes, halves, strict=True)
+    )
     first, second = (
-        calendar.periods(metric.name, half, labels, [span], Bound(alpha))
-        for half, span in zip(halves, ((0, middle - 1), (middle, calendar.days - 1)), strict=True)
+        calendar.periods(metric.name, half, units.labels, [span], Bound(alpha))
+        for half, span in zip(fitted, ((0, middle - 1), (middle, calendar.days - 1)), strict=True)
     )
     answer.halves += first + second
     for early, late, p in zip(first, second, _change(metric, halves), strict=True):

@@ -1,6 +1,6 @@
 """The SQL from raw rows to the sums behind each row of the analysis."""
 
-from undilute.analysis.plan import plan_analysis
+from undilute.analysis.plan import AnalysisPlan, plan_analysis
 from undilute.engines.base import Engine
 from undilute.engines.dialect import Dialect
 from undilute.estimation.effects import recipes_of
@@ -12,7 +12,10 @@ from undilute.units.sql.explain import statements
 
 
 def explain(engine: Engine, experiment: Experiment, dialect: Dialect) -> str:
-    plan = plan_analysis(engine, experiment)
+    return "\n\n".join(_explained(engine, one, dialect) for one in plan_analysis(engine, experiment).ready)
+
+
+def _explained(engine: Engine, plan: AnalysisPlan, dialect: Dialect) -> str:
     table, sums = plan.units.table, []
     for cell, recipes in by_cell(table, recipes_of(plan.rows)).items():
         sums.append((layout := Layout(), (table.schema.arm, cell)))

@@ -1,6 +1,6 @@
 """The methods that survived the checks. Every verb starts here, so no two can disagree."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, datetime
 
 from undilute import progress
@@ -9,16 +9,19 @@ from undilute.checks import assignments, events, trigger
 from undilute.checks.questions import Review
 from undilute.engines.base import Engine
 from undilute.estimation.effects import Planned
-from undilute.methods import registry
+from undilute.methods import quantiles, registry
 from undilute.methods.metric import MetricPlan, plan_metrics
 from undilute.records import Coverage
 from undilute.spec.models import Experiment
-from undilute.units.building import Units, build
+from undilute.units.building import StillFollowed, Units, build
+from undilute.units.plan import UnitPlan
 from undilute.units.planning import plan_units
 
 
 @dataclass(frozen=True)
 class AnalysisPlan:
+    """For the metrics that share a window, and so their units."""
+
     units: Units
     metrics: list[MetricPlan]
     coverage: Coverage | None
@@ -29,17 +32,45 @@ class AnalysisPlan:
         return [(metric, registry.rows_of(metric)) for metric in self.metrics]
 
 
+@dataclass(frozen=True)
+class Plans:
+    ready: list[AnalysisPlan]  # the one with the most units first
+    waiting: dict[str, str]  # why each other metric has no units yet
+
+    @property
+    def coverage(self) -> Coverage | None:
+        found = [plan.coverage for plan in self.ready if plan.coverage]
+        scopes = {**one.scope_used for one in found}
+        return replace(found[0], scope_used=scopes) if found else None
+
+
 def plan_analysis(
     engine: Engine, experiment: Experiment, as_of: date | datetime | None = None, *, compared: bool = True
-) -> AnalysisPlan:
+) -> Plans:
     """`compared` is off where the units are to be split at random, and so need no variants."""
     registry.check_names(experiment.analysis.methods)
     experiment = with_platform_weights(engine, experiment)
-    plan = plan_units(engine, experiment, as_of, compared=compared)
-    return reviewed(build(engine, plan, experiment, with_ids=not compared))
+    return by_window(
+        engine, plan_units(engine, experiment, as_of, compared=compared), experiment, not compared
+    )
 
 
-def reviewed(units: Units) -> AnalysisPlan:
+def by_window(engine: Engine, plan: UnitPlan, experiment: Experiment, with_ids: bool) -> Plans:
+    plans = Plans([], {})
+    for window, names in experiment.by_window.items():
+        try:
+            units = build(engine, plan.narrowed(experiment, window), experiment, with_ids=with_ids)
+        except StillFollowed as reason:
+            if not plans.ready:
+                raise
+            plans.waiting.update(dict.fromkeys(names, str(reason)))
+        else:
+            plans.ready.append(_reviewed(units))
+    return plans
+
+
+def _reviewed(units: Units) -> AnalysisPlan:
     review = Review(findings=assignments.audit(units) + events.audit(units))
     progress.step("Comparing the arms")
+    units = quantiles.straightened(units)
     return AnalysisPlan(units, *trigger.review(units, plan_metrics(units), review), review)

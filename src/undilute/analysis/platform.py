@@ -45,7 +45,7 @@ def _as_experiment(engine: Engine, experiment: Experiment, name: str, spec: Stra
     source, window, metric = Assignments(table=spec.population), experiment.window, experiment.metrics[name]
     if spec.by != "history" or engine.open(source, [spec.by]).lookup(spec.by):
         metric, window = ROWS, Window(timezone=window.timezone)
-    elif window.start and window.history and metric.events and experiment.assignments:
+    elif window.start and window.history and metric.events and not metric.funnel and experiment.assignments:
         source = source.model_copy(update={"unit": experiment.assignments.unit})
     else:
         raise UndiluteError("It needs a column 'history', or unit ids with window.start and window.history.")
@@ -53,6 +53,9 @@ def _as_experiment(engine: Engine, experiment: Experiment, name: str, spec: Stra
         assignments=source,
         window=window.model_copy(update={"follow": None}),
         trigger=None,
-        metrics={name: metric.model_copy(update={"covariates": [], "strata": spec})},
+        attributes={},
+        metrics={
+            name: metric.model_copy(update={"covariates": [], "strata": spec, "follow": None, "after": None})
+        },
         analysis=Analysis(),
     )

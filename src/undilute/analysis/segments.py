@@ -8,7 +8,9 @@ from undilute.checks import split
 from undilute.checks.questions import Review
 from undilute.estimation.effects import estimated, recipes_of
 from undilute.estimation.summary import Grouping, summarise
+from undilute.methods.strata import binned
 from undilute.records import Answer, Difference, Effect, Finding
+from undilute.spec.models import Bins
 from undilute.stats.distributions import chi_square_p
 from undilute.units.table import SEGMENT, UnitTable
 
@@ -21,9 +23,11 @@ _OUT_OF_PROPORTION = (
 )
 
 
-def report(plan: AnalysisPlan, by: tuple[str, ...], look: Look, answer: Answer, review: Review) -> None:
-    name = " × ".join(by)
-    table, values = _numbered(plan.units.table, by, name, review)
+def report(
+    plan: AnalysisPlan, bins: dict[str, Bins | None], look: Look, answer: Answer, review: Review
+) -> None:
+    by, name = tuple(bins), " × ".join(bins)
+    table, values = _numbered(plan.units.table, bins, name, review)
     grouping = Grouping(
         name, (SEGMENT,), lambda keys: keys[:, 0] == np.arange(len(values))[:, None], splits_units=True
     )
@@ -40,16 +44,24 @@ def report(plan: AnalysisPlan, by: tuple[str, ...], look: Look, answer: Answer, 
     found = [row.effect for own in rows.values() for row in own]
     found = [_withheld(effect) if effect.segment in unsound else effect for effect in found]
     answer.effects += found
-    answer.differences += differences(found, by, look.bound.score(np.array([look.units]))[0])
+    answer.differences += differences(found, by, look.bound.score(np.array([table.units.sum()]))[0])
 
 
 def _numbered(
-    table: UnitTable, by: tuple[str, ...], name: str, review: Review
+    table: UnitTable, by: dict[str, Bins | None], name: str, review: Review
 ) -> tuple[UnitTable, list[tuple[str, ...]]]:
-    labels = [table.schema.segments[column] for column in by]
+    columns = [binned(table, bins) if bins else (table.schema.segments[one], []) for one, bins in by.items()]
+    labels, orders = zip(*columns, strict=True)
+
+    def in_order(values: tuple[str, ...]) -> list[int | str]:
+        return [order.index(value) if order else value for value, order in zip(values, orders, strict=True)]
+
     counts = table.counts(labels, name)
     kept = sorted(
-        [values for values, units in counts.items() if len(counts) <= _MANY or units >= _RARE][:MOST_SEGMENTS]
+        [values for values, units in counts.items() if len(counts) <= _MANY or units >= _RARE][
+            :MOST_SEGMENTS
+        ],
+        key=in_order,
     )
     if pooled := len(counts) - len(kept):
         units = sum(counts.values()) - sum(counts[values] for values in kept)

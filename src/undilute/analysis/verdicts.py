@@ -12,6 +12,7 @@ from undilute.spec.models import Experiment
 from undilute.stats.inference import Estimate
 from undilute.stats.moments import Array
 from undilute.stats.multiple import benjamini_hochberg, holm
+from undilute.stats.quantiles import QuantileEstimate
 from undilute.stats.sequential import Bound
 
 
@@ -23,7 +24,6 @@ class Look:
     sequential: bool = False
     planned_units: int | None = None
     waiting: str | None = None  # why the experiment has not ended
-    units: float = 0
     has_end: bool = True
 
     @property
@@ -108,26 +108,28 @@ def _assumption(headline: Effect, rows: list[Estimated], sign: int, *, ships: bo
 
 
 def _anytime_p(row: Estimated, look: Look) -> float:
-    if row.estimate is None or row.effect.p is None or look.planned_units is None:
+    if row.test is None or row.effect.p is None or look.planned_units is None:
         return 1.0
-    return Bound(look.alpha, look.planned_units).p(row.estimate.score()[0], look.units)
+    return Bound(look.alpha, look.planned_units).p(row.test.score()[0], row.units)
 
 
 def _guardrail(experiment: Experiment, row: Estimated, look: Look) -> bool | None:
     """One-sided tests of the lift against its margin: True if better, False if worse, else None."""
     metric, anytime = experiment.metrics[row.effect.metric], look.sequential or look.peeking
-    if row.estimate is None or metric.guardrail is None or (anytime and look.planned_units is None):
+    if row.test is None or metric.guardrail is None or (anytime and look.planned_units is None):
         return None
     bound = Bound(look.alpha, look.planned_units) if anytime else Bound(2 * look.alpha)
-    clear = _past_margin(row.estimate, metric.guardrail, bound.score(np.array([look.units]))) * metric.sign
+    clear = _past_margin(row.test, metric.guardrail, bound.score(np.array([row.units]))) * metric.sign
     return True if (clear > 0).all() else False if (clear < 0).all() else None
 
 
-def _past_margin(estimate: Estimate, margin: float, score: Array) -> Array:
+def _past_margin(estimate: Estimate | QuantileEstimate, margin: float, score: Array) -> Array:
     """Numbers whose signs show which side of the margin the lift may be on."""
     [effects], [lifts] = estimate.intervals(score)
     if not np.isnan(lifts).any():
         return np.asarray(lifts - margin)
+    if isinstance(estimate, QuantileEstimate):
+        return np.asarray(effects - margin * np.abs(estimate.values[0]))
     # The lift is unbounded, so set each end of the effect's interval against each of control's.
     base, arms = estimate.comparison.base, (estimate.comparison.control, estimate.comparison.variant)
     noise = score * np.sqrt(np.maximum(estimate.fit.covariance(base, base), 0.0))

@@ -112,9 +112,10 @@ def _outside_window(units: Units) -> Iterator[Finding]:
 
 def _follow_up(units: Units) -> Iterator[Finding]:
     plan, waiting = units.plan, units.enrolled.by_status[Status.STILL_FOLLOWED].sum()
-    message = (
-        f"{waiting:,} units have not been followed for {units.experiment.window.follow}, and are left out."
-    )
+    own = f" of {listing(plan.metrics)}" if len(plan.metrics) < len(units.experiment.metrics) else ""
+    length = values.spelled_duration(plan.span.wait)
+    message = f"{waiting:,} units have not been followed for {length}, and are left out{own}."
+    message += f" That leaves {units.table.units.sum():,}."
     if plan.matured != plan.span.stop:
         message += (
             f" The logs are complete through {plan.ending.progress.through}; if they hold every row up "

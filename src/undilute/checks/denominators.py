@@ -75,6 +75,13 @@ def review_ratio(units: Units, metric: MetricPlan, adjusted: Summary) -> Review:
         amount, size = _change(fit, NUMERATOR, arm), _change(fit, DENOMINATOR, arm)
         if not abs(size.score) > bound:
             continue
+        if metric.outcome.quantile:
+            message = (
+                f"In {variant}, the number of rows moved by {size.lift:+.2%}, so this quantile may have "
+                "moved by which rows there are. Read it beside their count."
+            )
+            review.findings.append(Finding(_CODE, "info", metric.name, message))
+            continue
         parts = f"its numerator's total moved by {amount.lift:+.2%} and its denominator's by {size.lift:+.2%}"
         holds_up = sign * ((1 + amount.lift) - (1 + size.lift) * (1 + (metric.spec.guardrail or 0))) > 0
         loses = holds_up and size.score < -bound and sign * amount.score < -bound

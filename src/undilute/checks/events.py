@@ -19,7 +19,7 @@ MUCH = 0.01
 
 def audit(units: Units) -> list[Finding]:
     findings = [*_sources(units), *_identical_rows(units)]
-    for source, counts in zip(units.plan.added, units.rows, strict=True):
+    for source, counts in units.rows:
         findings += [one for one in _left_out(units, source, counts) if one not in findings]
     return [*findings, *_gaps(units)]
 
@@ -51,6 +51,11 @@ def rounded_times(rows: str, step: int, severity: Severity) -> Finding:
     return Finding("rounded_times", severity, None, message)
 
 
+def _deciding(units: Units) -> set[str]:
+    """The metrics whose rows a verdict reads."""
+    return set(units.experiment.measured(units.experiment.deciding))
+
+
 def _sources(units: Units) -> Iterator[Finding]:
     plan, span = units.plan, units.plan.span
     for (source, key), found in plan.sources.placeholders.items():
@@ -62,7 +67,7 @@ def _sources(units: Units) -> Iterator[Finding]:
         )
         yield Finding("source_stops_early", "info" if logged.decides else "warning", None, message)
     for log in plan.sources.events if plan.timed or span.stop is not None else ():
-        decides = any(one.name in units.experiment.deciding for one in log.measures)
+        decides = any(one.name in _deciding(units) for one in log.measures)
         # Only a `follow` makes it sure that the rows should be held to a window.
         if not log.clock and span.follow and decides and not log.through:
             advice = (
@@ -126,7 +131,7 @@ def _left_out(units: Units, source: SourcePlan, counts: dict[LeftOut, RowCounts]
         yield rounded_times(
             f"{rows[LeftOut.DOUBTFUL]} come before their unit's assignment", log.clock.doubted[0], severity
         )
-    if Part.OLDER in source.parts and counted.rows == counted.live:
+    if Part.OLDER in source.parts and (log.measures or log.fired) and counted.rows == counted.live:
         message = (
             f"[{log.key}] has no event in any unit's history, so it cannot reduce variance. Export earlier "
             "events too."
@@ -138,7 +143,7 @@ def _severity(units: Units, unplaced: RowCounts, counted: RowCounts) -> Severity
     moved = {
         name for name, (every, _) in unplaced.sizes.items() if (every > MUCH * counted.sizes[name][1]).any()
     }
-    if moved & set(units.experiment.deciding):
+    if moved & _deciding(units):
         return "invalid"
     return "warning" if moved else "info"
 

@@ -26,6 +26,16 @@ class Review:
         self.findings += other.findings
         self.blocked |= other.blocked
 
+    def unlike(self, other: Review) -> Review:
+        """Without what the other has said already, of another window's units."""
+        asked = [(one.code, one.metric, one.variant, one.compares) for one in other.checks]
+        checks = [
+            one
+            for one in self.checks
+            if not one.passed or (one.code, one.metric, one.variant, one.compares) not in asked
+        ]
+        return Review(checks, [one for one in self.findings if one not in other.findings], self.blocked)
+
 
 @dataclass(frozen=True)
 class Question:

@@ -77,7 +77,7 @@ def _review_trigger(
     """What every metric must do instead, if the trigger itself cannot be used."""
     sizes, spec = units.table.units, units.experiment
     # A log of exposures fires in every row, but leaves out the units that tell.
-    elsewhere = spec.trigger and any(metric.events != spec.trigger.events for metric in spec.metrics.values())
+    elsewhere = spec.trigger and any(one.sources - {spec.trigger.events} for one in spec.metrics.values())
     if not triggered.any() or (
         in_every_row and not (elsewhere and triggered.sum() < _NEARLY_ALL * sizes.sum())
     ):

@@ -42,6 +42,8 @@ def text(array: Any) -> tuple[Array, Array]:
     return ends[array.offset : array.offset + len(array) + 1].astype(np.int64), np.frombuffer(data, np.uint8)
 
 
-def mask(chosen: Array) -> Any:
+def kept(array: Any, chosen: Array) -> Any:
+    if chosen.all():
+        return array
     bits = pyarrow.py_buffer(np.packbits(chosen, bitorder="little"))
-    return pyarrow.Array.from_buffers(pyarrow.bool_(), len(chosen), [None, bits])
+    return array.filter(pyarrow.Array.from_buffers(pyarrow.bool_(), len(chosen), [None, bits]))

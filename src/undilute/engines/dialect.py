@@ -64,6 +64,10 @@ class Dialect:
     def days_since(self, day: date, local_time: str) -> str:
         return f"(CAST({local_time} AS DATE) - DATE '{day.isoformat()}')"
 
+    def series(self, rows: int) -> str:
+        """What follows FROM, for this many rows of nothing."""
+        return f"range({rows})"
+
     def row_id(self) -> str:
         return "CAST(row_number() OVER () AS INTEGER)"
 

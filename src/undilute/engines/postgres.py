@@ -48,6 +48,9 @@ class PostgresDialect(Dialect):
         moment = f"TIMESTAMPTZ 'epoch' + {microseconds} * INTERVAL '1 microsecond'"
         return f"(({moment}) AT TIME ZONE {self.literal(zone)})"
 
+    def series(self, rows: int) -> str:
+        return f"generate_series(1, {rows})"
+
     def quantiles(self, sql: str, levels: list[float]) -> str:
         listed = f"CAST(ARRAY[{', '.join(map(number, levels))}] AS {self.double}[])"
         return f"percentile_cont({listed}) WITHIN GROUP (ORDER BY {sql})"

@@ -9,12 +9,14 @@ from undilute.columns import ZERO
 from undilute.errors import listing
 from undilute.estimation.batches import batched
 from undilute.estimation.fields import fields
+from undilute.estimation.quantiles import QuantileFit
 from undilute.estimation.summary import Summary
 from undilute.methods.metric import MetricPlan
 from undilute.methods.recipe import Recipe
-from undilute.methods.registry import Method, Row
+from undilute.methods.registry import ADJUSTED, Method, Row
 from undilute.records import Effect
 from undilute.stats.inference import Estimate
+from undilute.stats.quantiles import QuantileEstimate
 from undilute.stats.sequential import Bound
 
 Segments = Sequence[dict[str, str] | None]
@@ -29,6 +31,7 @@ class Estimated:
     method: Method
     arm: int
     summary: Summary | None
+    quantile: QuantileEstimate | None = None
 
     @property
     def key(self) -> tuple[str, str]:
@@ -38,8 +41,19 @@ class Estimated:
     def rests_on_trigger(self) -> bool:
         return self.summary is not None and self.summary.recipe.triggered != ZERO
 
+    @property
+    def units(self) -> int:
+        """In all the arms, which is how far the experiment has come for its metric."""
+        return int(self.summary.table.units.sum()) if self.summary else 0
+
+    @property
+    def test(self) -> Estimate | QuantileEstimate | None:
+        """What its numbers came from."""
+        return self.quantile or self.estimate
+
     @cached_property
     def estimate(self) -> Estimate | None:
+        """Of a quantile's tangent, where the row is for a quantile."""
         return self.summary.estimate(self.arm) if self.summary else None
 
 
@@ -52,6 +66,15 @@ def infinite(metric: MetricPlan) -> str:
 
 def recipes_of(planned: Planned) -> list[Recipe]:
     return [row.recipe for _, rows in planned for row in rows if row.recipe]
+
+
+def unavailable(metric: str, labels: list[str], reason: str) -> list[Estimated]:
+    """A headline for each variant, of a metric that has no units."""
+    about: dict[str, Any] = {"metric": metric, "method": ADJUSTED.name, "headline": True, "estimand": ""}
+    about |= {"control_units": 0, "variant_units": 0, "unavailable": reason}
+    return [
+        Estimated(Effect(**about, variant=labels[arm]), ADJUSTED, arm, None) for arm in range(1, len(labels))
+    ]
 
 
 def estimated(
@@ -70,17 +93,35 @@ def estimated(
         name: [one if one and one.finite and some[0] and some[0].finite else None for one in some]
         for name, some in own.items()
     }
-    batches = batched(dict.fromkeys(one for some in own.values() for one in some if one))
-    found: dict[str, list[Estimated]] = {name: [] for name in own}
+    read_off = {
+        (metric.name, row.method): QuantileFit(quantile, metric, row.method, one.table, one.grouping)
+        for metric, rows in planned
+        for row, one in zip(rows, own[metric.name], strict=True)
+        if one and (quantile := metric.outcome.quantile) and row.method.of_quantile == "read off"
+    }
+    others = (
+        one
+        for metric, rows in planned
+        for row, one in zip(rows, own[metric.name], strict=True)
+        if one and (metric.name, row.method) not in read_off
+    )
+    batches, found = batched(dict.fromkeys(others)), {name: list[Estimated]() for name in own}
     for arm in range(1, len(labels)):
         numbers: dict[Summary, Sequence[dict[str, Any]]] = {}
         for batch in batches:
             numbers |= batch.by_member(fields(batch.estimate(arm), bound, batch.members[0].table.units.sum()))
         for metric, rows in planned:
+            quantiles = {}
+            for row, one in zip(rows, own[metric.name], strict=True):
+                if one and (fit := read_off.get((metric.name, row.method))):
+                    quantiles[row.method] = fit.estimate(arm)
+                    numbers[one] = fields(quantiles[row.method], bound, one.table.units.sum())
             for row, summary, effect in _effects(
                 metric, rows, own[metric.name], numbers, labels[arm], segments
             ):
-                found[metric.name].append(Estimated(effect, row.method, arm, summary))
+                found[metric.name].append(
+                    Estimated(effect, row.method, arm, summary, quantiles.get(row.method))
+                )
     return found
 
 

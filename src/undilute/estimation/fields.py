@@ -8,6 +8,7 @@ import numpy as np
 from undilute.records import Interval
 from undilute.stats.inference import Estimate
 from undilute.stats.moments import Array
+from undilute.stats.quantiles import QuantileEstimate
 from undilute.stats.sequential import Bound
 
 _NOISY_SCALE = (
@@ -25,19 +26,19 @@ def interval(ends: Array) -> Interval | None:
     return (low, high) if math.isfinite(low) and math.isfinite(high) else None
 
 
-def fields(estimate: Estimate, bound: Bound, units: Array | float) -> list[dict[str, Any]]:
+def fields(estimate: Estimate | QuantileEstimate, bound: Bound, units: Array | float) -> list[dict[str, Any]]:
     """The fields of `records.Numbers` for each batch item. `units` is how far the experiment has come."""
     units = np.broadcast_to(units, estimate.effect.shape)
     effects, lifts = estimate.intervals(bound.score(units))
-    scores, comparison = estimate.score(), estimate.comparison
-    counts = estimate.counted(0), estimate.counted(estimate.arm)
+    scores, (control, variant) = estimate.score(), estimate.values
+    counts = estimate.counts
     records = []
     for item, score in enumerate(scores):
         record: dict[str, Any] = {
             "control_units": int(counts[0][item]),
             "variant_units": int(counts[1][item]),
-            "control_value": finite(comparison.control.value[item]),
-            "variant_value": finite(comparison.variant.value[item]),
+            "control_value": finite(control[item]),
+            "variant_value": finite(variant[item]),
             "effect": finite(estimate.effect[item]),
             "se": finite(estimate.se[item]),
             "ci": interval(effects[item]),

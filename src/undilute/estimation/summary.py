@@ -108,11 +108,18 @@ class Summary:
         return self._moments_of(self.grouping.views(self.keys[:, FIRST_GROUP:]))
 
     def _moments_of(self, views: Array) -> list[Moments]:
-        places, shape = (
-            self.keys[:, ARM] * self.cells + self.keys[:, CELL],
-            (len(self.table.units), self.cells),
-        )
-        return [self.fetched.slots[one].pool(self.sums, views, places, shape) for one in self.recipe.summed]
+        return [self._pooled(self.fetched.slots[one], self.sums, views) for one in self.recipe.summed]
+
+    def _pooled(self, slots: Slots, sums: Array, views: Array) -> Moments:
+        places = self.keys[:, ARM] * self.cells + self.keys[:, CELL]
+        return slots.pool(sums, views, places, (len(self.table.units), self.cells))
+
+    def joint_moments(self, other: Summary) -> Moments:
+        """Of its columns followed by those of another summary, which has the same cells."""
+        layout, shifts = Layout(), np.concatenate([self.slots.shifts, other.slots.shifts])
+        slots = Slots.of_columns(self.slots.columns + other.slots.columns, shifts, layout)
+        discard_infinite(sums := self.table.moments(layout, self.fetched.by).values)
+        return self._pooled(slots, sums, self.grouping.views(self.keys[:, FIRST_GROUP:]))
 
     @cached_property
     def fit(self) -> Fit:

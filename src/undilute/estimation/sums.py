@@ -47,6 +47,10 @@ class Slots:
             column - (column.presence or ONE) * shift if shift else column
             for column, shift in zip(recipe.columns, shifts.tolist(), strict=True)
         )
+        return cls.of_columns(columns, shifts, layout)
+
+    @classmethod
+    def of_columns(cls, columns: tuple[Column, ...], shifts: Array, layout: Layout) -> Slots:
         distinct = {column: place for place, column in enumerate(dict.fromkeys(columns))}
         places = [distinct[column] for column in columns]
         products = np.array([[layout.product(one, other) for other in distinct] for one in distinct])

@@ -32,15 +32,21 @@ Runs = dict[str, Array]  # what each split found
 def calibrate(
     engine: Engine, experiment: Experiment, splits: int, share: float | None, lift: float | None, seed: int
 ) -> Answer:
-    plan, analysis = plan_analysis(engine, experiment, compared=False), experiment.analysis
-    rehearsal, sizes = rehearse(plan), _sizes(plan.units.table, experiment, share)
-    answer = Answer(
-        kind="calibration", name=experiment.name, findings=rehearsal.findings, coverage=plan.coverage
-    )
+    plans, analysis = plan_analysis(engine, experiment, compared=False), experiment.analysis
+    answer = Answer(kind="calibration", name=experiment.name, coverage=plans.coverage)
     bound = Bound(analysis.alpha, analysis.planned_units if analysis.sequential else None)
-    trial = Trial(splits, sizes, seed, float(bound.score(np.array([sizes.sum()]))[0]))
-    for metric in rehearsal.metrics:
-        answer.calibration += _metric(rehearsal.table, metric, trial, lift)
+    for plan in plans.ready:
+        rehearsal, sizes = rehearse(plan), _sizes(plan.units.table, experiment, share)
+        answer.findings += [one for one in rehearsal.findings if one not in answer.findings]
+        trial = Trial(splits, sizes, seed, float(bound.score(np.array([sizes.sum()]))[0]))
+        for metric in rehearsal.metrics:
+            answer.calibration += _metric(rehearsal.table, metric, trial, lift)
+    for name, reason in plans.waiting.items():
+        answer.calibration.append(
+            Calibration(metric=name, method=ADJUSTED.name, headline=True, unavailable=reason)
+        )
+    answer.calibration.sort(key=lambda row: list(experiment.metrics).index(row.metric))
+    sizes = _sizes(plans.ready[0].units.table, experiment, share)
     answer.units = {"in each split": round(sizes.sum())}
     share = round(sizes[:, 1].sum() / sizes.sum(), 12)
     answer.settings = {"alpha": analysis.alpha, "splits": splits, "share": share, "seed": seed}

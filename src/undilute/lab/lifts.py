@@ -31,14 +31,29 @@ class Lifted:
 def lifted(table: UnitTable, metric: MetricPlan, lift: float, seed: int) -> Lifted:
     """Amounts are multiplied; yes/no values are flipped."""
     outcome = metric.outcome
-    touched = outcome.value((Part.TOUCHED,))[0] if outcome.kind.yes_no else outcome.parts[Part.TOUCHED].amount
-    flips = _is_yes_no(table, outcome)
-    room = _room_to_flip(table, outcome) if flips and lift > 0 else touched
+    if outcome.quantile and outcome.quantile.step:
+        [[amount, size]] = table.totals(outcome.value()).values
+        if abs(lift * amount) < outcome.quantile.step * size:
+            raise NoSuchLift(
+                "Values are tied at this quantile, and this lift is less than the step to the next."
+            )
+    flips, direct = _is_yes_no(table, outcome), outcome.kind.yes_no or outcome.line is not None
+    # Where the value is no sum of the parts' amounts, the effect is added to the value itself.
+    touched = outcome.parts[Part.TOUCHED].amount
+    if direct:
+        touched = outcome.touched((Part.TOUCHED,))[0] if table.schema.sessions else outcome.value()[0]
+    room = (
+        _room_to_flip(table, outcome) if flips and lift > 0 else touched > 0 if direct and flips else touched
+    )
     sign = -1 if flips and lift < 0 else 1
 
     def moved(share: float) -> Outcome:
         amount = (room * share + unit_draw(table, seed + 1) * 2.0**-31).floor() if flips else room * share
-        return outcome.with_touched(touched + amount * sign)
+        return (
+            replace(outcome, injected=amount * sign)
+            if direct
+            else outcome.with_touched(touched + amount * sign)
+        )
 
     # For most kinds the overall value is linear in the share of the room that is used, so one trial gives it.
     [at_most] = _lifts(table, outcome, [moved(1)])
@@ -72,6 +87,8 @@ def _is_yes_no(table: UnitTable, outcome: Outcome) -> bool:
     """Whether every unit's total counts successes out of its denominator."""
     amount, size, _ = outcome.totals()
     most = size if _counts_successes(outcome) else ONE
+    if outcome.line:
+        return False
     return outcome.kind.yes_no or not table.has(
         amount.differs(amount.floor()) | (amount < 0) | (amount > most)
     )

@@ -2,20 +2,22 @@
 
 import math
 from dataclasses import dataclass, replace
+from itertools import starmap
 
 import numpy as np
 
 from undilute import progress
-from undilute.analysis.days import calendar_of
+from undilute.analysis.days import Calendar, calendar_of
 from undilute.analysis.plan import plan_analysis
 from undilute.analysis.platform import with_platform_weights
 from undilute.engines.base import Engine
 from undilute.estimation.effects import infinite
-from undilute.estimation.summary import Summary, summarise
+from undilute.estimation.summary import Summary, summarise, summary_of
 from undilute.lab import power, replay
 from undilute.lab.lifts import NoSuchLift, lifted
 from undilute.lab.rehearsal import Rehearsal, rehearse
 from undilute.lab.splits import Splits, Trial, buckets
+from undilute.methods import quantiles
 from undilute.methods.metric import MetricPlan
 from undilute.methods.registry import RAW, Method, headline_of, recipe_of
 from undilute.records import Answer, Plan
@@ -26,6 +28,8 @@ from undilute.stats.estimator import Fit
 from undilute.stats.inference import Estimate
 from undilute.stats.moments import Array, Moments, divide
 from undilute.stats.sequential import Bound
+from undilute.units.plan import UnitPlan
+from undilute.units.table import UnitTable
 
 _SPLITS = 1_000
 _FEWEST_UNITS = 20
@@ -62,18 +66,21 @@ def plan(
         "sequential": analysis.sequential,
         "days": None,
     }
-    replayed, tabled = replay.split_metrics(experiment)
-    if replayed:
-        history = replay.History(engine, replayed, duration)
-        _from_logs(history, _goal(experiment, lift, wanted, history.past.arms), answer)
-    if tabled:
-        found = plan_analysis(engine, tabled, compared=False)
-        rehearsal, goal = rehearse(found), _goal(experiment, lift, wanted, len(found.units.labels))
-        answer.findings, answer.coverage = (
-            answer.findings + rehearsal.findings,
-            answer.coverage or found.coverage,
-        )
-        answer.plan += [one.row for one in _sizes(rehearsal, goal)]
+    for some, names, replayed in replay.parts_of(experiment):
+        own = Answer(settings={})
+        if replayed:
+            history = replay.History(engine, some, duration)
+            _from_logs(history, _goal(experiment, lift, wanted, history.past.arms), own)
+        else:
+            [found] = plan_analysis(engine, some, compared=False).ready
+            rehearsal, goal = rehearse(found), _goal(experiment, lift, wanted, len(found.units.labels))
+            own.findings, own.coverage = rehearsal.findings, found.coverage
+            own.plan = [one.row for one in _sizes(rehearsal, goal)]
+        answer.plan += [row for row in own.plan if row.metric in names]
+        answer.findings += [one for one in own.findings if one not in answer.findings]
+        answer.coverage = answer.coverage or own.coverage
+        if own.units and (not answer.units or experiment.primary in names):
+            answer.units, answer.settings = own.units, answer.settings | own.settings
     for row in answer.plan:
         if row.headline and row.metric == experiment.primary:
             answer.settings["planned_units"] = row.units_by_then or row.units
@@ -105,11 +112,20 @@ def _from_logs(history: replay.History, goal: Goal, answer: Answer) -> None:
         found, rehearsal = history.replay(history.days)
     calendar, metrics = calendar_of(found.units), {metric.name: metric for metric in rehearsal.metrics}
     assert calendar is not None
-    sizes = [one for one in sizes if one.row.units]
-    recipes = [recipe_of(one.method, metrics[one.row.metric]) for one in sizes]
-    summaries, recent = calendar.summarise(rehearsal.table, recipes), history.recent_units(calendar.days)
-    for one, recipe in zip(sizes, recipes, strict=True):
-        _days(one, summaries[recipe], goal, rehearsal.entered, recent)
+    sizes, recent = [one for one in sizes if one.row.units], history.recent_units(calendar.days)
+    for one in sizes:
+        summaries = _by_day(calendar, found.units.plan, rehearsal.table, metrics[one.row.metric], one.method)
+        _days(one, summaries, goal, rehearsal.entered, recent)
+
+
+def _by_day(
+    calendar: Calendar, plan: UnitPlan, table: UnitTable, metric: MetricPlan, method: Method
+) -> list[Summary]:
+    """Together they have a view for each day."""
+    if metric.outcome.quantile is None:
+        return [*calendar.summarise(table, [recipe_of(method, metric)]).values()]
+    days = starmap(quantiles.straight, calendar.quantile_views(plan, table, metric.outcome.quantile))
+    return [summary_of(own, recipe_of(method, replace(metric, outcome=outcome))) for own, outcome in days]
 
 
 def _noise(summary: Summary, goal: Goal, entered: Array, units: Array) -> Array:
@@ -186,15 +202,18 @@ def _excess(splits: Splits, trial: Trial, goal: Goal, lift: float) -> float:
     return float(factor)
 
 
-def _days(sized: _Sized, summary: Summary, goal: Goal, entered: Array, recent: Array) -> None:
+def _days(sized: _Sized, summaries: list[Summary], goal: Goal, entered: Array, recent: Array) -> None:
     """Distinct units grow more slowly than days, so read them off the replay rather than extrapolate."""
-    row = sized.row
-    units = np.minimum(summary.fit.units, recent)  # a peak at the replay's start may be over
-    detectable = goal.score * _noise(summary, goal, entered, units) * math.sqrt(sized.excess)
+    row, evidence = sized.row, np.concatenate([one.fit.evidence.sum((1, 2)) for one in summaries])
+    # A peak at the replay's start may be over.
+    units = np.minimum(np.concatenate([one.fit.units for one in summaries]), recent)
+    pairs = zip(summaries, np.split(units, len(summaries)), strict=True)
+    noise = np.concatenate([_noise(one, goal, entered, own) for one, own in pairs])
+    detectable = goal.score * noise * math.sqrt(sized.excess)
     lift, worst_from_then = abs(row.lift or 0), np.fmax.accumulate(detectable[::-1])[::-1]
     # Early days know their noise badly, so a day counts only if every later one comes within a tenth.
     suffices = (detectable <= lift) & (worst_from_then <= 1.1 * lift)
-    enough = np.flatnonzero(suffices & (summary.fit.evidence.sum((1, 2)) >= _FEWEST_UNITS))
+    enough = np.flatnonzero(suffices & (evidence >= _FEWEST_UNITS))
     if len(enough):
         row.days, row.units_by_then = int(enough[0]) + 1, int(units[enough[0]])
     else:

@@ -1,13 +1,14 @@
 """History as an experiment: each unit enters at its first event in the last stretch of the logs."""
 
 import math
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
 
 import numpy as np
 
-from undilute.analysis.plan import AnalysisPlan, plan_analysis, reviewed
+from undilute.analysis.plan import AnalysisPlan, by_window, plan_analysis
 from undilute.columns import total
 from undilute.engines.base import Engine
 from undilute.errors import UndiluteError
@@ -35,16 +36,28 @@ _ALL_HISTORY = "3650d"
 _MOST = 0.5
 
 
-def split_metrics(experiment: Experiment) -> tuple[Experiment | None, Experiment | None]:
-    """The metrics that can be replayed from timed events, and those that need a table of past units."""
+def parts_of(experiment: Experiment) -> Iterator[tuple[Experiment, list[str], bool]]:
+    """The experiment for some metrics of one window, their names, and whether timed events can replay them.
+
+    The others need a table of past units.
+    """
     timed = {name for name, source in experiment.events.items() if source.time}
-    trigger_is_timed = experiment.trigger is None or experiment.trigger.events in timed
-    replayed = {name: m for name, m in experiment.metrics.items() if m.events in timed and trigger_is_timed}
-    tabled = {name: m for name, m in experiment.metrics.items() if name not in replayed}
-    first, second = (
-        experiment.changed(metrics=some, analysis=Analysis()) if some else None for some in (replayed, tabled)
-    )
-    return first, second
+    needed = {experiment.trigger.events} if experiment.trigger else set()
+
+    def can_replay(name: str) -> bool:
+        return needed | {*experiment.metrics[one].sources for one in experiment.measured([name])} <= timed
+
+    for (after, follow), names in experiment.by_window.items():
+        own = {"after": values.spelled_duration(after) if after else None, "follow": None}
+        window = experiment.window.model_copy(update={"follow": follow and values.spelled_duration(follow)})
+        for replayed in (True, False):
+            some = [name for name in names if can_replay(name) == replayed]
+            metrics = {
+                one: experiment.metrics[one].model_copy(update=own)
+                for one in (*some, *experiment.measured(some))
+            }
+            if some:
+                yield experiment.changed(metrics=metrics, window=window, analysis=Analysis()), some, replayed
 
 
 @dataclass(frozen=True)
@@ -64,7 +77,9 @@ def _past(engine: Engine, experiment: Experiment) -> Past:
     spec, timed = experiment.assignments, [name for name, one in experiment.events.items() if one.time]
     counts = {name: ROWS.model_copy(update={"events": name}) for name in timed}
     window = Window(history=_ALL_HISTORY if spec and spec.time else None, timezone=experiment.window.timezone)
-    counting = experiment.changed(metrics=counts, window=window, trigger=None, analysis=Analysis())
+    counting = experiment.changed(
+        metrics=counts, window=window, trigger=None, attributes={}, analysis=Analysis()
+    )
     try:
         table = build(engine, plan_units(engine, counting, compared=False), counting).table
     except UndiluteError:  # a plan is usually made before there are any
@@ -77,7 +92,7 @@ def _past(engine: Engine, experiment: Experiment) -> Past:
     past = Past(len(table.units), unseen / table.units.sum(), int(since[0]) if since else None)
     if experiment.trigger and past.arms > 1:
         with suppress(UndiluteError):  # its window may still lie ahead
-            real = plan_analysis(engine, experiment)
+            [real] = plan_analysis(engine, experiment).ready
             past = replace(past, metrics=real.metrics, coverage=real.coverage)
     return past
 
@@ -133,7 +148,7 @@ class History:
         spans = [self._span(log) for log in self.logs if log.clock and (log.measures or log.fired)]
         first, stop = max(start for start, _ in spans), min(end for _, end in spans) + timedelta(days=1)
         wanted = values.duration(self.window.history) // DAY if self.window.history else 0
-        follow = math.ceil(values.duration(self.window.follow) / DAY) if self.window.follow else 0
+        follow = math.ceil(max(one.follow or one.after for one in self.experiment.by_window) / DAY)
         self.assigned_from = self._assigned_from(past, first - timedelta(1), stop - timedelta(follow + 1))
         if self.assigned_from:
             first, wanted = max(first, self.assigned_from), 0
@@ -205,7 +220,7 @@ class History:
             first_seen = visits.entries(self.engine, self.logs, values.instant(start, self.window.timezone))
             sources = Sources(first_seen, [log for log in self.logs if log.measures or log.fired])
         plan = plan_units(self.engine, experiment, compared=False, sources=sources)
-        found = reviewed(build(self.engine, plan, experiment, with_ids=True))
+        [found] = by_window(self.engine, plan, experiment, with_ids=True).ready
         rehearsal = rehearse(found, removes_effects=False)
         metrics = [
             as_reviewed(one, real) for one, real in zip(rehearsal.metrics, self.past.metrics, strict=False)

@@ -8,6 +8,8 @@ from undilute.units.table import UnitTable
 
 # A category's rarer values share one indicator, since each costs a product with every other column.
 _MOST_INDICATORS = 32
+_MOST_SOURCES = 8
+_LEVELS_OFF = 4  # events
 
 
 def own_history(outcome: Outcome) -> tuple[Column, ...]:
@@ -22,10 +24,20 @@ def history(outcome: Outcome, entered: Column | None) -> tuple[Column, ...]:
     if not outcome.has_history:
         return ()
     events = outcome.totals(HISTORY).rows
-    columns = [*own_history(outcome), *outcome.value((Part.RECENT,)), events, events > 0]
+    columns = [*outcome.predictors(HISTORY), *outcome.value((Part.RECENT,)), events, events > 0]
     if entered and not outcome.kind.skips_empty:
         columns += [entered, *(entered * column for column in own_history(outcome))]
     return useful(*columns)
+
+
+def other_sources(table: UnitTable, outcome: Outcome) -> tuple[Column, ...]:
+    """The unit's earlier events in the sources that the metric does not read.
+
+    A first purchase has no history of its own, but it has visits. Their effect levels off, and so does this.
+    """
+    own = outcome.totals(HISTORY).rows
+    others = [rows for rows in table.schema.earlier.values() if rows != own][:_MOST_SOURCES]
+    return useful(*(*(rows / (rows + _LEVELS_OFF), rows) for rows in others))
 
 
 def of_column(table: UnitTable, name: str) -> tuple[Column, ...]:

@@ -46,13 +46,14 @@ class MetricPlan:
     entered: Column | None  # the day of entry, where it sets how long a unit is watched
     capping: Capping | None
     stratified: Stratified | None
+    elsewhere: tuple[Column, ...]  # its history in other sources
     trigger: TriggerUse | None = None
 
     @cached_property
     def known(self) -> tuple[Column, ...]:
         """History and the user's covariates. The user's come early, to be the last that are dropped."""
         history = covariates.history(self.outcome, self.entered)
-        return (*history[:1], *chain(*self.covariates.values()), *history[1:])
+        return (*history[:1], *chain(*self.covariates.values()), *history[1:], *self.elsewhere)
 
     @property
     def own_history(self) -> tuple[Column, ...]:
@@ -70,19 +71,21 @@ class MetricPlan:
 
 def plan_metrics(units: Units) -> list[MetricPlan]:
     experiment, table, first = units.experiment, units.table, units.enrolled.first
-    named = dict.fromkeys(name for metric in experiment.metrics.values() for name in metric.covariates)
+    metrics = {name: experiment.metrics[name] for name in units.plan.metrics}
+    named = dict.fromkeys(name for metric in metrics.values() for name in metric.covariates)
     columns = {name: covariates.of_column(table, name) for name in named}
     staggered = first is not None and first != units.enrolled.last and not units.plan.span.follow
     entered = (SINCE - (first or 0)) / float(DAY) if staggered else None
     plans = []
-    for name, metric in experiment.metrics.items():
+    for name, metric in metrics.items():
         outcome, own = table.schema.outcomes[name], {one: columns[one] for one in metric.covariates}
         number = next((own[one] for one in own if one in table.schema.numbers), ())
         with located(f"metrics.{name}.strata"):
-            stratified = _stratified(units, metric, outcome)
+            stratified = _stratified(units, metric, outcome.quantile.of if outcome.quantile else outcome)
         capping = caps.capping(table, metric, outcome)
+        others, analysis = covariates.other_sources(table, outcome), experiment.analysis
         plans.append(
-            MetricPlan(name, metric, experiment.analysis, outcome, own, number, entered, capping, stratified)
+            MetricPlan(name, metric, analysis, outcome, own, number, entered, capping, stratified, others)
         )
     return plans
 

@@ -9,6 +9,7 @@ from undilute.methods import trigger
 from undilute.methods.metric import NO_HISTORY, Assumption, MetricPlan
 from undilute.methods.recipe import Recipe, plain
 from undilute.methods.trigger import Split
+from undilute.metrics.windows import LIVE, Parts
 
 Test = Callable[[MetricPlan], object]
 
@@ -26,6 +27,9 @@ class Method:
     same_question: bool = True  # as `raw`, so that their variances compare
     in_segments: Literal["always", "if asked", "never"] = "always"
     legend: str | None = None
+    # A quantile is read off each arm's values on `parts`, or follows its tangent, or has no such row.
+    of_quantile: Literal["read off", "tangent", "none"] = "read off"
+    parts: Callable[[MetricPlan], Parts] = lambda metric: LIVE
     baseline: bool = False  # it is there to set the headline against, and is not printed where it equals it
 
 
@@ -90,6 +94,7 @@ METHODS = (
         assumes=("comparable",),
         shown=_always,
         same_question=False,
+        parts=lambda metric: Split.of(metric).inside,
         legend="only where the feature fired, so not the overall effect",
     ),
     OUTSIDE := Method(
@@ -100,6 +105,7 @@ METHODS = (
         shown=_always,
         same_question=False,
         in_segments="never",
+        of_quantile="tangent",
         legend="everywhere else, as a part of the overall effect; the headline takes it to be 0",
     ),
     Method(
@@ -111,12 +117,14 @@ METHODS = (
             "A {what} has no exact dilution formula. Use `model6` or `adjusted`.",
         ),
         assumes=("comparable", "contained", "denominator"),
+        of_quantile="none",
     ),
     Method(
         "model6",
         lambda metric: trigger.as_in_paper(plain(metric.outcome), Split.of(metric)),
         needs=_TRIGGER,
         assumes=("comparable", "contained", "rate"),
+        of_quantile="none",
     ),
     Method(
         "model7",
@@ -124,6 +132,7 @@ METHODS = (
         needs=_TRIGGER,
         suits=(trigger.dilutes_exactly, "Model 7 is for per-unit means only. Use `model6` or `adjusted`."),
         assumes=("comparable", "contained", "denominator", "rate"),
+        of_quantile="none",
     ),
     Method(
         "capped",
@@ -152,6 +161,7 @@ METHODS = (
         needs=(lambda metric: metric.stratified, f"This row {NO_HISTORY}"),
         leads=lambda metric: metric.spec.focus == "typical",
         same_question=False,
+        of_quantile="none",
         legend="the largest spenders count less",
     ),
 )
@@ -202,6 +212,10 @@ def row_of(method: Method, metric: MetricPlan) -> Row:
     reasons += [
         test[1].format(**words) for test in (method.needs, method.suits) if test and not test[0](metric)
     ]
+    if quantile := metric.outcome.quantile:
+        words["what"], per_complier = quantile.estimand, metric.trigger and metric.trigger.treatment_only
+        if method.of_quantile == "none" or (per_complier and method.parts(metric) != LIVE):
+            reasons = ["This row has no formula for a quantile."]
     recipe = None if reasons else recipe_of(method, metric)
     estimand = _PER_COMPLIER if recipe and recipe.form == "complier" else method.estimand.format(**words)
     return Row(method, estimand, method is headline_of(metric), recipe, reasons[0] if reasons else None)

@@ -10,7 +10,7 @@ from undilute.errors import UndiluteError, listing
 from undilute.methods.recipe import Stratification
 from undilute.metrics.outcome import Outcome
 from undilute.metrics.windows import HISTORY
-from undilute.spec.models import AUTO_QUANTILES, Metric, Strata, Weights
+from undilute.spec.models import AUTO_QUANTILES, Bins, Metric, Strata, Weights
 from undilute.units.table import MISSING, UnitTable
 
 
@@ -57,6 +57,14 @@ def _by_cuts(table: UnitTable, value: Column, spec: Strata) -> Stratification:
         cuts = floor + [float(f"{cut:.13g}") for cut in found]
     names = tuple(between(*ends) for ends in pairwise([None, *cuts, None]))
     return Stratification(total(value > cut + slack + 1e-12 * abs(cut) for cut in cuts), names, tuple(cuts))
+
+
+def binned(table: UnitTable, bins: Bins) -> tuple[Column, list[str]]:
+    """A number as a label, and the labels in their order."""
+    number = table.schema.numbers[bins.by]
+    found = _by_cuts(table, number, Strata(by="a number", quantiles=bins.quantiles, cuts=bins.cuts))
+    label = choice(found.stratum, range(len(found.names)), list(map(constant, found.names)))
+    return where(number.present(), label, constant(MISSING)), [*found.names, MISSING]
 
 
 def between(low: float | None, high: float | None) -> str:

@@ -61,7 +61,7 @@ class Split:
         if outcome.has_rows:
             events = outcome.totals((Part.BEFORE,)).rows
             before = [
-                *outcome.value((Part.BEFORE,)),
+                *outcome.predictors((Part.BEFORE,)),
                 events,
                 *([] if outcome.kind.skips_empty else [events > 0]),
             ]

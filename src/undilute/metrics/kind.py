@@ -61,6 +61,9 @@ class MetricKind(ABC):
     counts_repeats = False  # a row that is there twice changes it
     has_size = False  # it has a tally for its denominator, so it is no total
     skips_empty = False  # a unit with no value is left out
+    ordered = False  # what a row adds depends on the rows before it, so a later session is never untouched
+    once_per_value = False  # of a unit's rows with one value, only the first is tallied
+    keeps_rows = False  # their values are needed again, once their quantiles are known
 
     @abstractmethod
     def tallies(self, *values: Column) -> Tallies:
@@ -95,4 +98,5 @@ def _kinds() -> dict[str, MetricKind]:
 
 
 def kind_of(metric: Metric) -> MetricKind:
+    """How its rows are tallied. `outcomes.defined` applies the rest of its keys."""
     return _kinds()[metric.kind]

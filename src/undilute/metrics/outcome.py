@@ -23,11 +23,43 @@ class Cap:
 
 
 @dataclass(frozen=True)
+class Line:
+    """Turns a share above a threshold into the quantile's own scale, near that threshold."""
+
+    level: float  # the value at a share of 0
+    slope: float
+
+    def __call__(self, amount: Column, size: Column) -> Column:
+        return size * self.level + amount * self.slope
+
+
+@dataclass(frozen=True)
+class Quantile:
+    metric: str
+    level: float
+    of: Outcome  # each unit's value or, `over_rows`, its tallies of the rows
+    over_rows: bool
+    past: float = 0.0  # the same quantile of history
+    among: Column = ONE  # the rows, by their time
+    step: float = 0.0  # to the next value, where ties hold the quantile still
+
+    @property
+    def estimand(self) -> str:
+        name = "median" if self.level == 0.5 else f"{self.level:g} quantile"
+        return f"{name} of the rows" if self.over_rows else name
+
+
+@dataclass(frozen=True)
 class Outcome:
     kind: MetricKind
     tallies: Tallies
     parts: dict[Part, Totals]
     cap: Cap | None = None
+    related: tuple[Outcome, ...] = ()  # whose earlier values predict it, such as a funnel's other steps
+    past_kind: MetricKind | None = None  # for history, where that has a threshold of its own
+    quantile: Quantile | None = None  # which this outcome follows, along its `line`
+    line: Line | None = None
+    injected: Column = ZERO  # a made-up effect on the touched part, in a rehearsal
 
     @classmethod
     def of_one_row(cls, kind: MetricKind, tallies: Tallies, *, triggers: bool) -> Outcome:
@@ -58,7 +90,12 @@ class Outcome:
 
     def value(self, parts: Parts = LIVE) -> Pair:
         """The numerator and denominator of the metric on these parts alone."""
-        amount, size = self.kind.value(self.totals(parts))
+        kind = self.past_kind if self.past_kind and parts[0] in HISTORY else self.kind
+        amount, size = kind.value(self.totals(parts))
+        if self.line and parts[0] in LIVE:
+            amount = self.line(amount, size)
+        if Part.TOUCHED in parts:
+            amount += self.injected
         if self.cap and amount != ZERO and not self.kind.yes_no:
             capped = self.cap.clip(amount, self.cap.history_scale if parts[0] in HISTORY else 1.0)
             if self.kind.is_ratio:
@@ -70,9 +107,14 @@ class Outcome:
         """What these parts add to the unit's numerator, and their share of its denominator."""
         rest = tuple(part for part in LIVE if part not in parts)
         amount, size = self.kind.touched(self.totals(parts), self.totals(rest), self.totals())
+        amount = (self.line(amount, size) if self.line else amount) + self.injected
         if self.cap and not self.kind.yes_no:
             amount = amount * (self.value()[0] / replace(self, cap=None).value()[0])
         return amount.given(TRIGGERED), size.given(TRIGGERED)
+
+    def predictors(self, parts: Parts) -> list[Column]:
+        """Its value on parts that treatment cannot have touched, and those of the related outcomes."""
+        return [*one.value(parts) for one in (self, *self.related)]
 
     def with_touched(self, amount: Column) -> Outcome:
         return replace(
@@ -81,4 +123,4 @@ class Outcome:
 
     def renamed(self, names: dict[str, str]) -> Outcome:
         parts = {part: Totals(*(column.renamed(names) for column in own)) for part, own in self.parts.items()}
-        return replace(self, parts=parts)
+        return replace(self, parts=parts, related=tuple(one.renamed(names) for one in self.related))

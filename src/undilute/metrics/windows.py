@@ -33,6 +33,7 @@ class Span:
     as_of: int | None = None
     history: int | None = None
     follow: int | None = None
+    after: int = 0
     clock_change: int = 0  # the slack that keeps whole days whole when the clocks change
 
     @classmethod
@@ -43,6 +44,11 @@ class Span:
             values.duration(text) if text else None for text in (window.history, window.follow)
         )
         return cls(zone, start, end, values.just_after(as_of, zone) if as_of else None, history, follow)
+
+    @property
+    def wait(self) -> int:
+        """How long a unit must have been in the experiment to be analysed."""
+        return self.follow or self.after
 
     @property
     def stop(self) -> int | None:

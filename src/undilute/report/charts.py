@@ -60,7 +60,7 @@ def _short(label: str, most: int = 26) -> str:
 
 
 def charts(answer: Answer) -> list[Chart]:
-    kinds = _lifts, _triggered, _savings, _segments, _strata, _days, _scores, _units_needed
+    kinds = _lifts, _funnels, _triggered, _savings, _segments, _strata, _days, _scores, _units_needed
     return [chart for kind in kinds for chart in list(kind(answer))[:_MOST_CHARTS]]
 
 
@@ -193,6 +193,20 @@ def _bars(
 
     if rows:
         yield Chart(topic, title, 0.5 + 0.28 * len(rows[:_MOST_ROWS]), draw)
+
+
+def _funnels(answer: Answer) -> Iterator[Chart]:
+    for metric, steps in grouped(answer.steps, lambda row: row.metric).items():
+        rows = [
+            (
+                f"{row.step}. {_short(row.label, 20)} · {_short(row.variant, 12)}",
+                row.share,
+                row.variant != answer.control,
+            )
+            for row in steps
+            if row.share is not None
+        ]
+        yield from _bars("steps", f"{metric}: units that reach each step", rows, words.percent)
 
 
 def _savings(answer: Answer) -> Iterator[Chart]:

@@ -26,6 +26,7 @@ _DECISIONS = {
 }
 _HEADINGS = {
     "effects": "Effects",
+    "steps": "Funnels",
     "rankers": "Rankers",
     "trigger": "Where the feature fired, and overall",
     "segments": "Segments",

@@ -36,7 +36,19 @@ def grouped[Record, Key: Hashable](
 
 
 def sections(answer: Answer) -> list[Section]:
-    builders = _effects, _rankers, _trigger, _segments, _strata, _frozen, _halves, _days, _calibration, _plan
+    builders = (
+        _effects,
+        _steps,
+        _rankers,
+        _trigger,
+        _segments,
+        _strata,
+        _frozen,
+        _halves,
+        _days,
+        _calibration,
+        _plan,
+    )
     return [
         section
         for build in builders
@@ -71,11 +83,30 @@ def _effects(answer: Answer) -> Iterator[Section]:
         lines = []
         for metric, rows in grouped(effects, lambda effect: effect.metric).items():
             lower = metric in answer.settings.get("lower_is_better", ())
-            lines.append(Line([f"{metric} (lower is better)" if lower else metric]))
+            heading = f"{metric} (lower is better)" if lower else metric
+            lines.append(Line([heading + _followed(answer, rows[0])]))
             lines += [_effect_line(row) for row in shown_rows(rows)]
         notes = _reasons((f"{row.metric} {row.method}", row.unavailable) for row in effects)
         notes += _legend(answer) if variant == next(reversed(by_variant)) else []
         yield Section("effects", f"{variant} against {answer.control}", columns, lines, notes)
+
+
+def _followed(answer: Answer, row: Effect) -> str:
+    """How many units a metric has, if its own window leaves out more than the others'."""
+    units = answer.settings.get("followed", {}).get(row.metric)
+    return "" if units is None else f", on the {units:,} units that were followed long enough"
+
+
+def _steps(answer: Answer) -> Iterator[Section]:
+    columns = ["", "Of all units", "Lift", _interval_column(answer), "p"]
+    for metric, rows in grouped(answer.steps, lambda row: row.metric).items():
+        lines = []
+        for (step, label), own in grouped(rows, lambda row: (row.step, row.label)).items():
+            lines.append(Line([f"{step}. {label}"]))
+            for row in own:
+                compared = ["", "", ""] if row.variant == answer.control else _effect_cells(row)[1:]
+                lines.append(Line([f"  {row.variant}", percent(row.share), *compared]))
+        yield Section("steps", f"The steps of {metric}", columns, lines)
 
 
 def _is_supported(effect: Effect, answer: Answer) -> bool:

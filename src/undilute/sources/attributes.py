@@ -1,15 +1,18 @@
-"""The columns of the assignments that serve as covariates, strata and segments."""
+"""The columns of the assignments and of [attributes] that serve as covariates, strata and segments."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from undilute import limits
 from undilute.engines.base import Engine
+from undilute.engines.sql import nested, same, select
 from undilute.errors import UndiluteError
+from undilute.sources import ids
+from undilute.sources.ids import IdColumn
 from undilute.sources.logs import Attribute, Log
-from undilute.sources.tables import NUMERIC, Role, Table, cleaned
+from undilute.sources.tables import NUMERIC, Needs, Role, Table, cleaned
 from undilute.spec.load import located
-from undilute.spec.models import Experiment
+from undilute.spec.models import Experiment, Source
 from undilute.spec.values import DAY
 
 
@@ -28,7 +31,7 @@ class Attributes:
 def _named(experiment: Experiment, table: Table) -> Iterator[tuple[str, str, Role]]:
     """Each key, its column, and how that is read. Strata that are not cut may need its text."""
     for by in experiment.analysis.groupings:
-        yield from (("analysis.segments", name, "label") for name in by)
+        yield from (("analysis.segments", name, "number" if bins else "label") for name, bins in by.items())
     for key, metric in experiment.metrics.items():
         yield from ((f"metrics.{key}.covariates", name, "value") for name in metric.covariates)
         strata = experiment.strata_of(metric)
@@ -37,16 +40,64 @@ def _named(experiment: Experiment, table: Table) -> Iterator[tuple[str, str, Rol
 
 
 def uses(experiment: Experiment, table: Table) -> Iterator[tuple[str, Role]]:
+    """Of this table's columns. Where there are [attributes], another table may have the rest."""
     for key, name, role in _named(experiment, table):
         with located(key):
-            column = table.find(name)
-        yield from ((column, role), (column, "value" if role == "text" else role))
+            column = table.lookup(name) if experiment.attributes else table.find(name)
+        yield from ((column, role), (column, "value" if role == "text" else role)) if column else ()
+
+
+def joined(engine: Engine, experiment: Experiment, table: Table, unit: str | None) -> Table:
+    """The assignments with the columns that the spec takes from [attributes], or NULL for no row."""
+    for name, source in experiment.attributes.items():
+        assert unit is not None and experiment.assignments is not None
+        with located(f"attributes.{name}"):
+            named = source.unit or experiment.assignments.unit
+            table = _with(
+                engine, experiment, IdColumn(table, unit), source.model_copy(update={"unit": named})
+            )
+    return table
+
+
+def _with(engine: Engine, experiment: Experiment, ours: IdColumn, source: Source) -> Table:
+    unit, quote = source.unit or "", engine.dialect.quote
+    table = engine.open(source, [unit])
+    needs = Needs().add(use for use in uses(experiment, table) if use[0] != table.find(unit))
+    if not needs.roles:
+        return ours.table
+    if twice := [name for name in needs.roles if ours.table.lookup(name)]:
+        raise UndiluteError(
+            f"{twice[0]!r} is in the assignments or another table too. Rename one, in a `query`."
+        )
+    wanted = needs.uses
+    table = engine.read(table, source, needs.add([(table.find(unit), "label")]))
+    theirs = IdColumn(table, table.read_as(unit, "label"))
+    if found := ids.placeholders(engine, theirs, sentinels=False):
+        table = ids.without(table, found)
+    own_id, their_id = (ids.identifier(engine, one, [ours, theirs]) for one in (ours, theirs))
+    columns = dict.fromkeys(*(name, table.read_as(name, role)) for name, role in wanted)
+    listed = {"undilute_id": their_id} | same(*map(quote, columns))
+    rows = nested(select(listed, f"{table.sql} AS source", f"WHERE {their_id} IS NOT NULL"), "listed")
+    if repeated := engine.fetch(
+        f"SELECT undilute_id FROM {rows} GROUP BY 1 HAVING COUNT(*) > 1 ORDER BY 1 LIMIT 1"
+    ):
+        raise UndiluteError(
+            f"{table.name} has several rows for {unit} {str(repeated[0][0])!r}. Keep one row per unit, with "
+            "`where` or a `query`."
+        )
+    keyed = nested(select({"*": "*", "undilute_own": own_id}, f"{ours.table.sql} AS source"), "assigned")
+    if not engine.fetch(f"SELECT 1 FROM {keyed} JOIN {rows} ON undilute_own = undilute_id LIMIT 1"):
+        raise UndiluteError(f"no {unit} of {table.name} is an assigned unit's. Check `unit`.")
+    kinds = ours.table.columns | {name: table.columns[name] for name in columns}
+    sql = select(same(*map(quote, kinds)), f"{keyed} LEFT JOIN {rows} ON undilute_own = undilute_id")
+    return replace(ours.table, sql=f"({sql})", columns=kinds)
 
 
 def read(engine: Engine, experiment: Experiment, log: Log) -> Attributes:
     found, table, dialect = Attributes(), log.table, engine.dialect
     for key, name, role in _named(experiment, table):
-        column = _stratifying(engine, table, name) if role == "text" else table.read_as(name, role)
+        with located(key):
+            column = _stratifying(engine, table, name) if role == "text" else table.read_as(name, role)
         kind, sql = table.columns[column], dialect.quote(column)
         if kind == "other":
             raise UndiluteError(f"{key}: {name!r} holds neither numbers nor labels.")

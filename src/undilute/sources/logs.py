@@ -27,6 +27,14 @@ class Measure:
     per_session: bool
     columns: frozenset[str]  # that its values read
     aggregates: tuple[tuple[str, str], ...] = ()  # each value's function and argument, if all are that plain
+    label: str | None = None  # the value in its own type, where only whether two are equal matters
+    step: int = 0  # its place in a funnel, from 1
+    leads_on: bool = False  # another step follows it
+
+    @property
+    def first_flag(self) -> str:
+        """The name of the column that is 1 in a unit's first row with each `label`."""
+        return f"__{self.prefix}_first"
 
 
 @dataclass(frozen=True)

@@ -35,19 +35,21 @@ class Sources:
 def open_sources(engine: Engine, experiment: Experiment) -> Sources:
     if experiment.assignments is None:
         raise UndiluteError("assignments: this section is required. It says who got which variant.")
-    used = {one.events for one in (*experiment.metrics.values(), experiment.trigger) if one}
+    used = {*one.sources for one in experiment.metrics.values()}
+    used |= {experiment.trigger.events} if experiment.trigger else set()
     own = _Opener(engine, experiment, None, experiment.assignments)
     others = [
         _Opener(engine, experiment, name, one) for name, one in experiment.events.items() if name in used
     ]
-    if others and not experiment.assignments.unit:
+    if (others or experiment.attributes) and not experiment.assignments.unit:
         raise UndiluteError(
-            "assignments.unit: name the column of unit ids, so that events can be matched to units."
+            "assignments.unit: name the column of unit ids, so that other tables can be matched to units."
         )
     log, *events = _open_all([own, *others])
     placeholders = {
         (one.key, key): found for one in (own, *others) for key, found in one.placeholders.items()
     }
+    log.table = attributes.joined(engine, experiment, log.table, own.named.get("unit"))
     found = attributes.read(engine, experiment, log)
     return Sources(log, events, found, placeholders, repeats.find(engine, log, own.possible_ids))
 
@@ -90,7 +92,7 @@ class _Opener:
     def __init__(self, engine: Engine, experiment: Experiment, name: str | None, source: Source) -> None:
         self.engine, self.dialect, self.experiment = engine, engine.dialect, experiment
         self.name, self.key = name, "assignments" if name is None else f"events.{name}"
-        self.metrics = {key: metric for key, metric in experiment.metrics.items() if metric.events == name}
+        self.metrics = {key: metric for key, metric in experiment.metrics.items() if name in metric.sources}
         self.trigger = (
             experiment.trigger if experiment.trigger and experiment.trigger.events == name else None
         )
@@ -146,8 +148,10 @@ class _Opener:
         for name, metric in self.metrics.items():
             for text in _values(metric):
                 yield f"metrics.{name}.{metric.kind}", text, _value_role(metric), bool(metric.per)
-            if metric.where:
+            if metric.where and metric.events == self.name:
                 yield f"metrics.{name}.where", metric.where, "number", False
+            for step in (one for one in metric.steps if one.events == self.name and one.where):
+                yield f"metrics.{name}.funnel", step.where or "", "number", False
         if self.trigger:
             yield "trigger.when", self.trigger.when, "number", False
 
@@ -179,25 +183,48 @@ class _Opener:
         return when(f"NOT {found.condition}", sql) if found else sql
 
     def read_expressions(self) -> None:
-        self.log.measures = [self._measure(name, metric) for name, metric in self.metrics.items()]
+        self.log.measures = [*self._measures(name, metric) for name, metric in self.metrics.items()]
         if self.trigger:
             with located("trigger.when"):
                 self.log.fired = self._condition(self.trigger.when)
             if self.log.session:
                 self.log.has_loose_rows = self.engine.any_row(self.table, f"{self.log.session} IS NULL")
 
-    def _measure(self, name: str, metric: Metric) -> Measure:
+    def _measures(self, name: str, metric: Metric) -> list[Measure]:
         if metric.per and not self.log.session:
             raise UndiluteError(f'metrics.{name}.per: "session" needs a `session` column in [{self.key}].')
         with located(f"metrics.{name}.where"):
-            where = metric.where and self._condition(metric.where)
+            where = self._condition(metric.where) if metric.where and metric.events == self.name else None
         with located(f"metrics.{name}.{metric.kind}"):
             found = [self._value(text, metric, where or "") for text in _values(metric)]
         prefix, values = _sql_name(name, list(self.experiment.metrics)), tuple(one.sql for one in found)
         columns = frozenset(column for one in found for column, _ in one.uses)
         aggregates = tuple(one.aggregate for one in found if one.aggregate)
         plain = aggregates if len(aggregates) == len(found) else ()
-        return Measure(name, prefix, kind_of(metric), values, where, bool(metric.per), columns, plain)
+        measure = Measure(name, prefix, kind_of(metric), values, where, bool(metric.per), columns, plain)
+        if metric.funnel:
+            with located(f"metrics.{name}.funnel"):
+                return list(self._steps(measure, metric))
+        return [replace(measure, label=self._label(metric)) if measure.kind.once_per_value else measure]
+
+    def _label(self, metric: Metric) -> str:
+        found = expressions.read(metric.expressions[0], self.table, self.dialect, _value_role(metric))
+        kind = self.engine.type_of(self.table, found)
+        if not found.columns or kind == "other":
+            raise UndiluteError(
+                f"metrics: {found.text!r} holds no values to tell apart. Name a column, like an id."
+            )
+        return self.dialect.without_nan(self.dialect.as_double(found.sql)) if kind == "float" else found.sql
+
+    def _steps(self, measure: Measure, metric: Metric) -> Iterator[Measure]:
+        for place, step in enumerate(metric.steps, 1):
+            if step.events == self.name:
+                conditions = filter(None, [measure.where, step.where and self._condition(step.where)])
+                where, prefix = " AND ".join(conditions) or None, f"{measure.prefix}__{place}"
+                last = place == len(metric.steps)
+                yield replace(
+                    measure, prefix=prefix, values=("1",), where=where, step=place, leads_on=not last
+                )
 
     def _condition(self, text: str) -> str:
         expression = expressions.read(text, self.table, self.dialect)
@@ -250,6 +277,8 @@ def _role_of(key: str) -> Role:
 
 
 def _value_role(metric: Metric) -> Role:
+    if kind_of(metric).once_per_value:
+        return "label"
     return "value" if kind_of(metric).any_type else "number"
 
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 from undilute.errors import suggestion
 
 _UNION_BRANCH = re.compile(
-    r"^(function-|constrained-|list\[|dict\[|tuple\[|bool$|int$|float$|str$|datetime$|date$|\[key\]$)"
+    r"^(function-|constrained-|list\[|dict\[|tuple\[|bool$|int$|float$|str$|datetime$|date$|Bins$|\[key\]$)"
 )
 
 

@@ -1,9 +1,10 @@
 """The spec. docs/spec.md describes every key."""
 
+from collections.abc import Iterable, Iterator
 from datetime import date, datetime
 from itertools import pairwise
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import (
@@ -19,10 +20,11 @@ from pydantic import (
 
 from undilute import limits
 from undilute.errors import UndiluteError, listing, suggestion
-from undilute.spec import values
+from undilute.spec import consistency, values
 from undilute.spec.messages import explain_invalid
 
-KINDS = ("sum", "count", "any", "mean", "max", "min", "ratio")
+PER_UNIT = ("sum", "count", "distinct", "mean", "max", "min")
+KINDS = (*PER_UNIT, "any", "funnel", "ratio", "ratio_of")
 AUTO_QUANTILES = (0.5, 0.75, 0.9, 0.97)
 
 
@@ -139,6 +141,7 @@ class Assignments(Source):
     split: Annotated[dict[Label, Weight], AfterValidator(_two_arms)] | None = None
     phases: Annotated[list[Phase], Field(min_length=1, max_length=limits.PHASES)] | None = None
     lead: Delay | None = None
+    totals: dict[Label, Annotated[int, Field(gt=0, le=limits.TOTAL_UNITS)]] | None = None
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -216,6 +219,17 @@ def _auto(value: object) -> object:
     return {} if value == "auto" else value
 
 
+class Step(Model):
+    """Of a funnel."""
+
+    events: Name | None = None
+    where: Expression | None = None
+
+
+def _step(value: object) -> object:
+    return value if isinstance(value, dict | Step) else {"where": value}
+
+
 class Metric(Model):
     events: Name | None = None
     per: Literal["session"] | None = None
@@ -226,6 +240,16 @@ class Metric(Model):
     max: Expression | None = None
     min: Expression | None = None
     ratio: Annotated[list[Expression], Field(min_length=2, max_length=2)] | None = None
+    distinct: Expression | None = None
+    funnel: (
+        Annotated[list[Annotated[Step, BeforeValidator(_step)]], Field(min_length=2, max_length=limits.STEPS)]
+        | None
+    ) = None
+    ratio_of: Annotated[list[Name], Field(min_length=2, max_length=2)] | None = None
+    quantile: Quantile | tuple[Expression, Quantile] | None = None
+    at_least: float | None = None
+    follow: Duration | None = None
+    after: Delay | None = None
     where: Expression | None = None
     covariates: Annotated[list[Name], BeforeValidator(_listed), Field(max_length=limits.COVARIATES)] = []
     cap: Annotated[Quantile | tuple[Quantile, Quantile], AfterValidator(_rising)] | None = None
@@ -247,20 +271,67 @@ class Metric(Model):
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
-        given = [kind for kind in KINDS if getattr(self, kind) is not None]
-        if len(given) != 1:
-            raise ValueError(f"Give exactly one of {listing(KINDS)}; found {listing(given)}.")
+        if len(self._kinds) != 1:
+            raise ValueError(
+                f'Give exactly one of {listing(KINDS)}, or a `quantile` like ["latency", 0.95]; found '
+                f"{listing(self._kinds)}."
+            )
         if self.cap is not None and self.cap_at is not None:
             raise ValueError("Give `cap` or `cap_at`, not both.")
+        for keys, reason in self._meaningless():
+            if given := [key for key in keys if getattr(self, key) not in (None, "total")]:
+                raise ValueError(f"`{given[0]}` has no meaning here: {reason}")
+        if any(step.events is None for step in self.steps):
+            raise ValueError(
+                "A step of a funnel reads timed events, so give the metric or the step `events`."
+            )
         return self
+
+    def _meaningless(self) -> Iterator[tuple[tuple[str, ...], str]]:
+        """The keys that the others rule out, and why."""
+        if self.kind not in PER_UNIT:
+            keys = ("at_least",) if self.kind == "quantile" else ("at_least", "quantile")
+            yield keys, f"it takes a value for each unit, from one of {listing(PER_UNIT)}."
+        if self.quantile is not None:
+            yield ("at_least",), "a `quantile` is of the values themselves."
+            yield ("cap", "cap_at", "focus"), "the largest values do not move a `quantile`."
+        if self.at_least is not None or self.funnel:
+            yield ("cap", "cap_at"), "each unit's value is yes or no."
+        if self.distinct or self.funnel:
+            yield ("per",), f"`{self.kind}` reads rows. To count sessions, use `distinct` on their id."
+        if self.ratio_of:
+            yield ("events", "where", "per"), "`ratio_of` takes that from the two metrics that it names."
+
+    @property
+    def _kinds(self) -> list[str]:
+        over_rows = ["quantile"] if isinstance(self.quantile, tuple) else []
+        return [kind for kind in KINDS if getattr(self, kind) is not None] + over_rows
 
     @property
     def kind(self) -> str:
-        return next(kind for kind in KINDS if getattr(self, kind) is not None)
+        return self._kinds[0]
 
     @property
     def expressions(self) -> list[str]:
-        return self.ratio or [getattr(self, self.kind)]
+        """Over the rows of `events`."""
+        if isinstance(self.quantile, tuple):
+            return [self.quantile[0]]
+        return [] if self.funnel or self.ratio_of else self.ratio or [getattr(self, self.kind)]
+
+    @property
+    def level(self) -> float | None:
+        """Of its quantile."""
+        return self.quantile[1] if isinstance(self.quantile, tuple) else self.quantile
+
+    @property
+    def steps(self) -> list[Step]:
+        """Each with the source that it reads."""
+        return [Step(events=step.events or self.events, where=step.where) for step in self.funnel or ()]
+
+    @property
+    def sources(self) -> set[str | None]:
+        """That it reads itself. None is the assignments."""
+        return {step.events for step in self.steps} if self.funnel or self.ratio_of else {self.events}
 
     @property
     def uses_trigger(self) -> bool:
@@ -272,11 +343,27 @@ class Metric(Model):
         return 1 if self.better == "higher" else -1
 
 
+class Bins(Model):
+    """A number to segment by."""
+
+    by: Name
+    quantiles: (
+        Annotated[list[Quantile], AfterValidator(_rising), Field(min_length=1, max_length=50)] | None
+    ) = None
+    cuts: Annotated[list[float], AfterValidator(_rising), Field(min_length=1, max_length=50)] | None = None
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if (self.quantiles is None) == (self.cuts is None):
+            raise ValueError("Give one of `quantiles` and `cuts`.")
+        return self
+
+
 class Analysis(Model):
     alpha: Annotated[float, Field(ge=1e-9, le=0.5)] = 0.05
     primary: Name | None = None
     segments: Annotated[
-        list[Name | Annotated[list[Name], Field(min_length=1, max_length=3)]],
+        list[Name | Bins | Annotated[list[Name | Bins], Field(min_length=1, max_length=3)]],
         BeforeValidator(_listed),
         Field(max_length=limits.SEGMENTS),
     ] = []
@@ -287,9 +374,21 @@ class Analysis(Model):
     daily: bool = False
 
     @property
-    def groupings(self) -> list[tuple[str, ...]]:
-        named = ((by,) if isinstance(by, str) else tuple(dict.fromkeys(by)) for by in self.segments)
-        return list(dict.fromkeys(named))
+    def groupings(self) -> list[dict[str, Bins | None]]:
+        """Each way to segment: its columns, with the bins of those that have them."""
+        found: list[dict[str, Bins | None]] = []
+        for entry in self.segments:
+            columns = entry if isinstance(entry, list) else [entry]
+            grouping = dict((one, None) if isinstance(one, str) else (one.by, one) for one in columns)
+            found += [] if any(list(grouping.items()) == list(one.items()) for one in found) else [grouping]
+        return found
+
+
+class MetricWindow(NamedTuple):
+    """From a unit's assignment, in microseconds."""
+
+    after: int
+    follow: int | None
 
 
 class Experiment(Model):
@@ -299,6 +398,7 @@ class Experiment(Model):
     assignments: Assignments | None = None  # `plan` needs none
     window: Window = Field(default_factory=Window)
     events: dict[Name, Source] = Field({}, max_length=limits.SOURCES)
+    attributes: dict[Name, Source] = Field({}, max_length=limits.SOURCES)
     trigger: Trigger | None = None
     metrics: dict[Name, Metric] = Field(min_length=1, max_length=limits.METRICS)
     analysis: Analysis = Field(default_factory=Analysis)
@@ -310,12 +410,15 @@ class Experiment(Model):
         except ValidationError as error:
             raise UndiluteError(explain_invalid(error, Experiment)) from None
         self._check_names()
+        consistency.check(self)
         if any(earlier >= later for earlier, later in pairwise(self.phase_starts)):
             raise UndiluteError("assignments.phases: each `start` must come after the one before.")
 
     def _check_names(self) -> None:
-        readers = {f"metrics.{name}": metric.events for name, metric in self.metrics.items()}
-        for key, source in (readers | {"trigger": self.trigger.events if self.trigger else None}).items():
+        readers = [
+            (f"metrics.{name}", one) for name, metric in self.metrics.items() for one in metric.sources
+        ]
+        for key, source in [*readers, ("trigger", self.trigger.events if self.trigger else None)]:
             if source is not None and source not in self.events:
                 raise UndiluteError(
                     f"{key}.events: there is no [events.{source}]. {suggestion(source, self.events)}"
@@ -339,6 +442,28 @@ class Experiment(Model):
             if self.primary in (None, name) or metric.guardrail is not None
         ]
 
+    def measured(self, names: Iterable[str]) -> list[str]:
+        """The metrics whose rows these are made of: each itself, or the two that it is the ratio of."""
+        return list(dict.fromkeys(*(self.metrics[name].ratio_of or [name]) for name in names))
+
+    def window_of(self, name: str) -> MetricWindow:
+        """A ratio of two metrics takes theirs, unless it has its own."""
+        metric = self.metrics[name]
+        if metric.ratio_of and not (metric.after or metric.follow):
+            return self.window_of(metric.ratio_of[0])
+        follow = metric.follow or self.window.follow
+        return MetricWindow(
+            values.duration(metric.after or "0s"), values.duration(follow) if follow else None
+        )
+
+    @property
+    def by_window(self) -> dict[MetricWindow, list[str]]:
+        """The metrics that share each window. The one that leaves out the fewest units comes first."""
+        found: dict[MetricWindow, list[str]] = {}
+        for name in self.metrics:
+            found.setdefault(self.window_of(name), []).append(name)
+        return dict(sorted(found.items(), key=lambda pair: pair[0].follow or pair[0].after))
+
     @property
     def phase_starts(self) -> list[int]:
         phases = self.assignments.phases if self.assignments else None
@@ -356,7 +481,7 @@ class Experiment(Model):
     def strata_of(self, metric: Metric) -> Strata | None:
         """`typical` makes strata of its own, unless it is given some."""
         wants_typical = metric.focus == "typical" or not {"typical", "all"}.isdisjoint(self.analysis.methods)
-        return metric.strata or (Strata() if wants_typical else None)
+        return metric.strata or (Strata() if wants_typical and metric.level is None else None)
 
     def changed(self, **keys: Any) -> Experiment:
         return self.model_copy(update=keys)

@@ -39,7 +39,7 @@ def duration(text: str) -> int:
 def spelled_duration(microseconds: int) -> str:
     """In the largest unit that divides it."""
     unit = next((unit for unit in "dhm" if microseconds % (_SECONDS[unit] * SECOND) == 0), "s")
-    return f"{microseconds / SECOND / _SECONDS[unit]:g}{unit}"
+    return f"{microseconds / SECOND / _SECONDS[unit]:f}".rstrip("0").rstrip(".") + unit
 
 
 def fraction(value: object) -> float:

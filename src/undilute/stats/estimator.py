@@ -277,6 +277,12 @@ class Fit:
         spread = (self.moments.cross @ other.by_mean[..., None])[..., 0]
         return np.asarray((one.by_mean * spread).sum(-1) * self._per_square)
 
+    def covariance_with(self, one: Quantity, other: Quantity, joint: Moments) -> Array:
+        """With a quantity of another fit to the same units. `joint` has our columns, then that fit's."""
+        ours, joint = one.by_mean.shape[-1], joint if self.width == 1 else joint.regrouped(self.slots)
+        cells = np.einsum("basi,basij,basj->bas", one.by_mean, joint.cross[..., :ours, ours:], other.by_mean)
+        return np.asarray((cells * self._per_square).sum((1, 2)) + self.share_covariance(one, other))
+
     def share_covariance(self, one: Quantity, other: Quantity) -> Array:
         if self.shares.shape[1] == 1:
             return np.zeros(self.units.shape)

@@ -24,7 +24,7 @@ from undilute.stats.tails.residuals import Extremes, Residuals, may_matter, trea
 
 _NO_EVIDENCE = 1.0
 FEW_TRIGGERED = 256
-_SIDES = np.array([-1.0, 1.0])
+SIDES = np.array([-1.0, 1.0])
 
 
 @dataclass(frozen=True)
@@ -57,16 +57,22 @@ class Welch:
         return np.asarray(t_bound(bound, self.degrees) * np.sqrt(self.inflation))
 
     def welch_interval(self, margin: Array) -> Array:
-        return np.asarray(self.effect[:, None] + (margin * self.se)[:, None] * _SIDES)
+        return np.asarray(self.effect[:, None] + (margin * self.se)[:, None] * SIDES)
 
     def fieller(self, base: Quantity, margin: Array) -> Array:
-        """The lifts L with (effect − L·base)² ≤ margin² × Var(effect − L·base)."""
-        effect = self.quantity
-        a = base.value**2 - margin**2 * self.fit.covariance(base, base)
-        b = base.value * effect.value - margin**2 * self.fit.covariance(effect, base)
-        c = effect.value**2 - margin**2 * self.se**2
-        root = np.sqrt(np.maximum(b**2 - a * c, 0.0))
-        return np.asarray((b[:, None] + root[:, None] * _SIDES) / np.where(a > 0, a, np.nan)[:, None])
+        variances = self.se**2, self.fit.covariance(self.quantity, base), self.fit.covariance(base, base)
+        return fieller(self.quantity.value, base.value, variances, margin)
+
+
+def fieller(effect: Array, base: Array, variances: tuple[Array, Array, Array], margin: Array) -> Array:
+    """The lifts L with (effect − L·base)² ≤ margin² × Var(effect − L·base).
+
+    `variances` are the effect's, its covariance with the base, and the base's.
+    """
+    products = effect**2, effect * base, base**2
+    c, b, a = (product - margin**2 * variance for product, variance in zip(products, variances, strict=True))
+    root = np.sqrt(np.maximum(b**2 - a * c, 0.0))
+    return np.asarray((b[:, None] + root[:, None] * SIDES) / np.where(a > 0, a, np.nan)[:, None])
 
 
 class Estimate(Welch):
@@ -109,6 +115,15 @@ class Estimate(Welch):
         self.quantity, self.effect, self._restored = effect, effect.value, effect.value - self.effect
         slopes = effect.by_mean[..., :2]
         self.se = np.sqrt(self.se**2 + np.einsum("basu,basuv,basv->b", slopes, squares, slopes))
+
+    @property
+    def values(self) -> tuple[Array, Array]:
+        return self.comparison.control.value, self.comparison.variant.value
+
+    @property
+    def counts(self) -> list[Array]:
+        """The units with a value, in control and in the variant."""
+        return [self.counted(0), self.counted(self.arm)]
 
     def never_negative(self, item: int) -> bool:
         return self._tails is not None and self._tails.never_negative(item)
@@ -192,7 +207,7 @@ class Estimate(Welch):
     def _tail_interval(self, item: int, test: TailTest, bound: float) -> Array:
         ends = np.array(test.interval(bound)) * self.comparison.stretch[item]
         # An end that faces away from 0 follows what leaving units out of θ has restored.
-        low, high = ends + self._restored[item] * ((ends * _SIDES > 0) & (self._restored[item] * _SIDES > 0))
+        low, high = ends + self._restored[item] * ((ends * SIDES > 0) & (self._restored[item] * SIDES > 0))
         # The test refits θ and a ratio's slope, which one extreme unit can pull far from the estimate's.
         return np.array([np.minimum(low, self.effect[item]), np.maximum(high, self.effect[item])])
 
@@ -219,5 +234,5 @@ class Estimate(Welch):
             return np.full(2, np.nan)
         lift, ends = self.lift[item], effects / bases
         return np.array(
-            [widened(lift, end, side, bound * error) for end, side in zip(ends, _SIDES, strict=True)]
+            [widened(lift, end, side, bound * error) for end, side in zip(ends, SIDES, strict=True)]
         )

@@ -8,14 +8,16 @@ from itertools import combinations_with_replacement
 import numpy as np
 
 from undilute import progress
-from undilute.columns import ONE, TRIGGERED, UNTRIGGERED, ZERO, Column, named
+from undilute.columns import ONE, TRIGGERED, UNTRIGGERED, ZERO, Column, named, total
 from undilute.engines.base import Engine
 from undilute.engines.duck import DuckDB
 from undilute.engines.sql import Stage
 from undilute.errors import UndiluteError
 from undilute.metrics.outcome import Outcome
-from undilute.metrics.windows import Part
+from undilute.metrics.outcomes import defined
+from undilute.metrics.windows import HISTORY, Part
 from undilute.sources import repeats
+from undilute.spec import values
 from undilute.spec.models import Experiment
 from undilute.stats.moments import Array
 from undilute.units import census, kernel
@@ -23,7 +25,7 @@ from undilute.units.arrays.reading import SqlBuilt
 from undilute.units.arrays.stores import Labels
 from undilute.units.census import Enrolled, RowCounts
 from undilute.units.layout import COUNT, Aggregate, Layout
-from undilute.units.plan import LeftOut, Status, UnitPlan, tallies_of
+from undilute.units.plan import LeftOut, SourcePlan, Status, UnitPlan, tallies_of
 from undilute.units.sql import assigned, mismatch
 from undilute.units.sql.table import SqlRows, SqlTable
 from undilute.units.sql.units import Stages
@@ -55,20 +57,27 @@ class Units:
         return self.plan.variants.labels
 
     @cached_property
-    def rows(self) -> list[dict[LeftOut, RowCounts]]:
-        """For each of the plan's added sources. One of which nothing counts is an error."""
+    def rows(self) -> list[tuple[SourcePlan, dict[LeftOut, RowCounts]]]:
+        """Of each source that is read whole. One of which nothing counts is an error."""
         found = []
         for placed, totals in zip(self._stages.placed, self._built.totals, strict=True):
-            found.append(counts := census.row_counts(placed.source, totals))
-            rows = {reason: one.rows for reason, one in counts.items()}
-            # At an early look, a rare source such as refunds may have nothing yet.
-            too_early = self.plan.span.as_of is not None and len(self.plan.added) > 1
-            matched = rows[LeftOut.UNMATCHED] < sum(rows.values())
-            if not (counts[LeftOut.NO].live or rows[LeftOut.DOUBTFUL] or (too_early and matched)):
-                raise UndiluteError(
-                    mismatch.nothing_counts(self._engine, self._stages, placed, rows, self.enrolled.first)
-                )
+            if placed.source.previous is None:
+                found.append((placed.source, counts := census.row_counts(placed.source, totals)))
+                rows = {reason: one.rows for reason, one in counts.items()}
+                if not (counts[LeftOut.NO].live or rows[LeftOut.DOUBTFUL] or self._may_be_empty(rows)):
+                    first = self.enrolled.first
+                    raise UndiluteError(
+                        mismatch.nothing_counts(self._engine, self._stages, placed, rows, first)
+                    )
         return found
+
+    def _may_be_empty(self, rows: dict[LeftOut, int]) -> bool:
+        """At an early look or in one metric's own window, a rare source such as refunds may have nothing."""
+        span = self.plan.span
+        early = span.as_of is not None and len(self.plan.added) > 1
+        narrow = span.after > 0 or len(self.experiment.by_window) > 1
+        placed = rows[LeftOut.NO] + rows[LeftOut.OUTSIDE] + rows[LeftOut.EARLY]
+        return (early or narrow) and placed > 0
 
     def entries(self, length: int, between: tuple[int, int] | None = None) -> Array:
         return census.entries(self.plan, self._built.assigned, length, between)
@@ -91,10 +100,10 @@ def build(engine: Engine, plan: UnitPlan, experiment: Experiment, *, with_ids: b
     built = _by_kernel(engine, stages, units, with_ids) or _by_sql(engine, stages, units, with_ids)
     enrolled = census.enrolled(plan, built.assigned)
     if not enrolled.by_status[Status.ANALYSED].any():
-        raise UndiluteError(_nobody_left(enrolled.by_status))
-    table = built.table(_schema(plan, set()), enrolled.by_status[Status.ANALYSED])
+        raise _nobody_left(plan, enrolled.by_status)
+    table = built.table(_schema(plan, experiment, set()), enrolled.by_status[Status.ANALYSED])
     if with_gaps := _with_gaps(table, plan, experiment):
-        table = table.described(_schema(plan, with_gaps))
+        table = table.described(_schema(plan, experiment, with_gaps))
     return Units(experiment, plan, table, enrolled, built, engine, stages)
 
 
@@ -124,13 +133,13 @@ def _with_gaps(table: UnitTable, plan: UnitPlan, experiment: Experiment) -> set[
 
     The same pass takes the sums that a plain analysis asks for next, so a table without gaps is read once.
     """
-    values, numbers, layout = assigned.flat_values(plan), plan.sources.attributes.numbers, Layout()
-    names = [*values.values(), *(attribute.name for attribute in numbers.values())]
+    read, numbers, layout = assigned.flat_values(plan), plan.sources.attributes.numbers, Layout()
+    names = [*read.values(), *(attribute.name for attribute in numbers.values())]
     slots = [(layout.total(named(name)), layout.slot(Aggregate("count", (named(name),)))) for name in names]
     if not names:
         return set()
     for measure in plan.flat if not (plan.firing or plan.added) else ():
-        own = [named(values[sql]) for sql in measure.values if sql in values]
+        own = [named(read[sql]) for sql in measure.values if sql in read]
         known = [
             named(numbers[one].name) for one in experiment.metrics[measure.name].covariates if one in numbers
         ]
@@ -143,25 +152,31 @@ def _with_gaps(table: UnitTable, plan: UnitPlan, experiment: Experiment) -> set[
     return {name for name, is_whole in zip(names, whole, strict=True) if not is_whole}
 
 
-def _schema(plan: UnitPlan, with_gaps: set[str]) -> Schema:
-    outcomes: dict[str, Outcome] = {}
+def _schema(plan: UnitPlan, experiment: Experiment, with_gaps: set[str]) -> Schema:
+    tallied: dict[str, list[Outcome]] = {}
+    earlier: dict[str, Column] = {}
     gaps: dict[str, Column] = {}
     sessions = None
     for source in plan.added:
-        outcomes |= {one.name: source.outcome(one) for one in source.log.measures}
+        for one in source.log.measures:
+            tallied.setdefault(one.name, []).append(source.outcome(one))
+        if Part.OLDER in source.parts and not source.previous:
+            rows = source.by_part(source.log.stage, "rows")
+            earlier.setdefault(source.log.key, total(rows[part] for part in HISTORY))
         gaps |= {one.name: source.column(f"{one.prefix}_gaps") for one in source.log.measures}
         if source.log.fired:
             sessions = Sessions(source.by_part("", "sessions"), source.column("_sessions_fired"))
     if plan.fires_in_one_row:
         sessions = Sessions({Part.TOUCHED: TRIGGERED, Part.BEFORE: UNTRIGGERED}, TRIGGERED)
-    values = {
+    read = {
         sql: Column("without NaN", named(name), may_miss=True) if name in with_gaps else named(name)
         for sql, name in assigned.flat_values(plan).items()
     }
     for one in plan.flat:
         among = named(f"{one.prefix}_where").equals(1) if one.where else ONE
-        tallies, lacking = tallies_of(one, [values.get(sql, ONE) for sql in one.values], among)
-        outcomes[one.name] = Outcome.of_one_row(one.kind, tallies, triggers=plan.firing is not None)
+        among &= named("__listed").equals(1) if plan.unlisted else ONE
+        tallies, lacking = tallies_of(one, [read.get(sql, ONE) for sql in one.values], among)
+        tallied[one.name] = [Outcome.of_one_row(one.kind, tallies, triggers=plan.firing is not None)]
         gaps[one.name] = lacking.of_one_row() if lacking else ZERO
     attributes = plan.sources.attributes
     numbers = {
@@ -173,20 +188,30 @@ def _schema(plan: UnitPlan, with_gaps: set[str]) -> Schema:
         for some in (attributes.labels, attributes.segments)
     )
     phase = named("__phase") if len(plan.phases) > 1 else ZERO
-    identity = named("__unit" if plan.assignments.unit else "__key")
-    return Schema(named("__arm"), phase, identity, outcomes, gaps, sessions, numbers, labels, segments)
+    identity = named("__unit" if plan.assignments.unit and not plan.unlisted else "__key")
+    outcomes = {name: defined(experiment, name, tallied) for name in plan.metrics}
+    gaps = {name: gaps[name] for name in experiment.measured(plan.metrics)}
+    return Schema(
+        named("__arm"), phase, identity, outcomes, gaps, earlier, sessions, numbers, labels, segments
+    )
 
 
-def _nobody_left(by_status: Array) -> str:
+class StillFollowed(UndiluteError):
+    """No unit has been in the experiment for long enough."""
+
+
+def _nobody_left(plan: UnitPlan, by_status: Array) -> UndiluteError:
     if by_status[Status.STILL_FOLLOWED].any():
-        return (
-            "window.follow: no unit's follow-up has run out by the window's end, `as_of`, or the last day "
-            "that the logs are complete for. Look later or, if the logs hold every row up to a later day, "
-            "give that as their `through`."
+        return StillFollowed(
+            f"No unit's follow-up of {values.spelled_duration(plan.span.wait)} has run out by the window's "
+            "end, `as_of`, or the last day that the logs are complete for. Look later, shorten `follow` or, "
+            "if the logs hold every row up to a later day, give that as their `through`."
         )
     if by_status[Status.UNPLANNED].any():
-        return "assignments.phases: no unit entered in a phase that plans its variant. Check each `start`."
-    return (
+        return UndiluteError(
+            "assignments.phases: no unit entered in a phase that plans its variant. Check each `start`."
+        )
+    return UndiluteError(
         "assignments: every unit is in several variants at once. Check `unit`, or give `time` so the "
         "earliest counts."
     )

@@ -35,13 +35,15 @@ class RowCounts:
 def enrolled(plan: UnitPlan, assigned: Rows) -> Enrolled:
     by_status = np.zeros((len(Status), *plan.variants.planned.shape), int)
     if plan.one_row_each and not plan.timed:  # nothing can leave a unit out
-        by_status[Status.ANALYSED] = plan.variants.rows
+        by_status[Status.ANALYSED] = np.add(plan.variants.rows, plan.unlisted or 0)
         return Enrolled(by_status)
     layout, since = Layout(), SINCE if plan.timed else ZERO
     last, first = (layout.slot(Aggregate("max", (one,))) for one in (since, since * -1))
     several = layout.total(ZERO if plan.one_row_each else named("__several"))
     keys, sums = assigned.moments(layout, (_STATUS, _PHASE, _ARM))
     by_status[tuple(keys.T)], analysed = sums[:, COUNT], sums[keys[:, 0] == Status.ANALYSED]
+    waiting = by_status[Status.STILL_FOLLOWED].any()  # with `totals`, all were assigned at one moment
+    by_status[Status.STILL_FOLLOWED if waiting else Status.ANALYSED] += np.array(plan.unlisted or 0)
     moved = int(sums[:, several].sum())
     if not (plan.timed and len(analysed)):
         return Enrolled(by_status, moved)

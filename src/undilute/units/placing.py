@@ -3,20 +3,19 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from undilute.columns import ONE, ZERO, Column, first_of, named, where
+from undilute.columns import ONE, ZERO, Column, constant, first_of, named, where
 from undilute.metrics.kind import Tally
-from undilute.metrics.windows import Part
+from undilute.metrics.windows import HISTORY, Part
 from undilute.sources.logs import given_condition
-from undilute.units.plan import FIRED, Counted, LeftOut, SourcePlan, UnitPlan
+from undilute.units.plan import ERA, FIRED, START, TIME, Counted, LeftOut, SourcePlan, UnitPlan
 
-# Of a row: the first and last moments at which it may have happened, and its session.
-START, TIME, SESSION = (named(name, may_miss=True) for name in ("__start", "__time", "__session"))
+SESSION = named("__session", may_miss=True)
 # Of its unit. A row of no unit has no status.
 SINCE, STATUS, FIRST_TRIGGER = (named(name, may_miss=True) for name in ("__since", "__status", "__first"))
 HIT = named("__hit", may_miss=True).present()  # the row's session fired in the trigger's source
 NEXT_OPENED = named("__next_opened", may_miss=True)  # when the unit's next session began
 # What `Placing` makes of those.
-LEFT_OUT, ERA, PART = named("__left_out"), named("__era"), named("__part")
+LEFT_OUT, PART = named("__left_out"), named("__part")
 COUNTS = LEFT_OUT.equals(0)
 CAN_TRIGGER = LEFT_OUT.is_in([0, int(LeftOut.EARLY), int(LeftOut.DOUBTFUL)])
 TRIGGERS = FIRED & CAN_TRIGGER
@@ -59,8 +58,11 @@ class Placing:
             outside |= ZERO if self.source.until is None else TIME >= SINCE + self.source.until
             outside |= TIME < SINCE + min(cuts.values())
         reasons[LeftOut.OUTSIDE] = outside
-        if cuts and span.start is not None and not log.is_assignments:
-            reasons[LeftOut.EARLY] = (TIME < span.start) & (TIME >= SINCE)
+        if cuts and log.clock and not log.is_assignments:
+            early = ZERO if span.start is None else TIME < span.start
+            if span.after:
+                early |= TIME < SINCE + (span.after + (span.clock_change if log.clock.daily else 0))
+            reasons[LeftOut.EARLY] = early & (TIME >= SINCE)
         return reasons
 
     @property
@@ -136,15 +138,25 @@ class Placing:
             earlier &= ~HIT
         if self.waits_for_next_session:
             earlier &= NEXT_OPENED < FIRST_TRIGGER
+        if self.source.previous:
+            earlier &= TIME >= named("__reached_before", may_miss=True)
         parts = {Part.BEFORE: ~FIRST_TRIGGER.present() | earlier}
         if Part.LATER in self.source.parts:
             parts[Part.LATER] = ~FIRED if self.source.log.fired else SESSION.present() & ~HIT
         return where(ERA > 0, ERA, first_of(parts))
 
+    @property
+    def rank(self) -> Column:
+        """Of a unit's rows with one value, the lowest counts: the first, or in history the last.
+
+        It is a whole number, with 7 less the part in its lowest three bits.
+        """
+        return (abs(TIME - SINCE) * 8 if self.source.cuts else ZERO) + (constant(7) - PART)
+
     def within(self, counted: Counted) -> Column:
         """The condition that a row is in the tally's parts."""
         if set(self.source.parts) <= set(counted.parts):
             return ONE
-        return (
-            PART.equals(int(counted.parts[0])) if len(counted.parts) == 1 else PART < max(counted.parts) + 1
-        )
+        if len(counted.parts) == 1:
+            return PART.equals(int(counted.parts[0]))
+        return ERA > 0 if counted.parts == HISTORY else ERA.equals(0)

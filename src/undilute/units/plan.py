@@ -5,13 +5,14 @@ from enum import IntEnum
 from functools import cached_property
 from typing import Literal
 
-from undilute.columns import ONE, ZERO, Column, named
+from undilute.columns import NOTHING, ONE, ZERO, Column, named, where
 from undilute.metrics.kind import Tallies, Tally, Totals
 from undilute.metrics.outcome import Outcome
 from undilute.metrics.windows import HISTORY, LIVE, Part, Parts, Span, earliest
 from undilute.sources.logs import Log, Measure, given, given_condition
 from undilute.sources.opening import Sources
 from undilute.sources.variants import Variants
+from undilute.spec.models import Experiment, MetricWindow
 from undilute.spec.values import SECOND
 from undilute.units.ending import Ending
 
@@ -19,6 +20,11 @@ Scope = Literal["user", "session"]
 # A pile this narrow is counted. A wider one may be a session that led up to the assignment, so the user says.
 _COUNTED_PILE = 128 * SECOND
 FIRED = named("__fired").equals(1)
+# Of a row: the first and last moments at which it may have happened, and the history that it is in, or 0.
+START, TIME = (named(name, may_miss=True) for name in ("__start", "__time"))
+ERA = named("__era")
+# When a unit reached a funnel's last step: in the experiment, certainly before its trigger, and in history.
+REACHED = {"__reached": LIVE, "__reached_before": (Part.BEFORE,), "__reached_earlier": HISTORY}
 
 
 class Status(IntEnum):
@@ -38,7 +44,7 @@ class LeftOut(IntEnum):
     REPEATED = 2
     UNTIMED = 3
     OUTSIDE = 4
-    EARLY = 5  # after assignment but before the window. It can still trigger.
+    EARLY = 5  # after assignment but before the window or `after`. It can still trigger.
     DOUBTFUL = 6  # before assignment as written, and after it if its time was rounded. It can trigger too.
 
 
@@ -59,6 +65,15 @@ class SourcePlan:
     cuts: dict[Part, int]  # where each begins, from the unit's assignment, latest first
     until: int | None  # and where the unit's time ends
     shares_sessions: bool  # its session ids are matched with those of the trigger's source
+    previous: SourcePlan | None = None  # of a funnel's later step, whose rows alone it reads
+
+    def reached(self, measure: Measure) -> dict[str, Column]:
+        """From the previous source's totals: when each unit reached the step before this measure."""
+        assert self.previous is not None
+        steps = (one for one in self.previous.log.measures if one.name == measure.name)
+        prefix = next(one.prefix for one in steps if one.step == measure.step - 1)
+        columns = {name: self.previous.column(f"{prefix}{name}") for name in REACHED}
+        return {name: NOTHING if column == ZERO else column for name, column in columns.items()}
 
     @cached_property
     def _wanted(self) -> dict[str, Counted]:
@@ -74,6 +89,10 @@ class SourcePlan:
                     }
             if gaps:
                 wanted[f"{measure.prefix}_gaps"] = Counted(gaps, live, measure.per_session, is_audit=True)
+            for name, parts in REACHED.items() if measure.leads_on else ():
+                if own := tuple(part for part in parts if part in self.parts):
+                    first = Tally("min", START.only(self.among(measure)))
+                    wanted[f"{measure.prefix}{name}"] = Counted(first, own, is_audit=True)
         wanted |= {_name(self.log.stage, "rows", part): Counted(rows, (part,)) for part in self.parts}
         if self.log.fired:
             wanted |= {
@@ -100,15 +119,32 @@ class SourcePlan:
     def by_part(self, prefix: str, name: str) -> dict[Part, Column]:
         return {part: self.column(_name(prefix, name, part)) for part in self.parts}
 
-    def _tallies(self, measure: Measure) -> tuple[Tallies, Tally | None]:
+    def among(self, measure: Measure) -> Column:
+        """The rows, or sessions, that it reads."""
+        if measure.per_session:
+            has_rows = named(f"__{measure.prefix}_rows") > 0 if measure.where else ONE
+            return named("__session", may_miss=True).present() & has_rows
+        among = given_condition(measure.where)
+        if self.previous:  # a row at the very time of the last step may have followed it
+            now, _, earlier = (named(name, may_miss=True) for name in REACHED)
+            among &= TIME >= where(ERA > 0, earlier, now)
+        return among & named(measure.first_flag).equals(1) if measure.label else among
+
+    def values(self, measure: Measure) -> list[Column]:
         if not measure.per_session:
-            return tallies_of(measure, list(map(given, measure.values)), given_condition(measure.where))
-        values = [
-            ONE if sql == "1" else named(f"__{measure.prefix}_{place}", may_miss=True)
-            for place, sql in enumerate(measure.values)
+            return list(map(given, measure.values))
+        names = (f"__{measure.prefix}_{place}" for place in range(len(measure.values)))
+        return [
+            ONE if sql == "1" else named(name, may_miss=True)
+            for sql, name in zip(measure.values, names, strict=True)
         ]
-        has_rows = named(f"__{measure.prefix}_rows") > 0 if measure.where else ONE
-        return tallies_of(measure, values, named("__session", may_miss=True).present() & has_rows)
+
+    def observed(self, measure: Measure) -> Column:
+        """The value that a row gives to a quantile."""
+        return self.values(measure)[0].only(self.among(measure))
+
+    def _tallies(self, measure: Measure) -> tuple[Tallies, Tally | None]:
+        return tallies_of(measure, self.values(measure), self.among(measure))
 
     def outcome(self, measure: Measure) -> Outcome:
         names = (measure.prefix, "amount"), (measure.prefix, "size"), (self.log.stage, "rows")
@@ -142,6 +178,8 @@ class UnitPlan:
     session_scope: bool
     lead: int  # treatment may begin this long before the assignment is logged
     found_pile: int  # how far before that triggers pile up
+    metrics: tuple[str, ...]  # those that share its window
+    unlisted: tuple[int, ...] = ()  # each arm's units that have no row, where `totals` says so
 
     @property
     def pile(self) -> int:
@@ -166,7 +204,11 @@ class UnitPlan:
     def entry(self) -> Column:
         """The moment from which a unit is analysed: under `follow`, when its time has run out."""
         span = self.span
-        return named("__since") + (span.follow - 1 - span.clock_change if span.follow else 0)
+        return named("__since") + (span.wait - 1 - span.clock_change if span.wait else 0)
+
+    @property
+    def timed_metrics(self) -> set[str]:
+        return {one.name for source in self.added if source.log.clock for one in source.log.measures}
 
     @property
     def trigger_is_timed(self) -> bool:
@@ -194,15 +236,33 @@ class UnitPlan:
         """The sources whose rows are added up. Assignments with several rows per unit are one."""
         own = self.assignments
         grouped = [own] if not self.one_row_each and (own.measures or own.fired) else []
-        return [self._source(log) for whole in grouped + self.sources.events for log in self._pieces(whole)]
+        found = [self._source(log) for whole in grouped + self.sources.events for log in self._pieces(whole)]
+        steps = [(one, log) for log in self.sources.events for one in log.measures if one.step > 1]
+        for step, log in sorted(steps, key=lambda pair: pair[0].step):
+            before = step.name, step.step - 1
+            [previous] = [one for one in found if before in ((m.name, m.step) for m in one.log.measures)]
+            alone = replace(log, measures=[step], fired=None, stage=f"_{step.prefix}__step")
+            found.append(replace(self._source(alone), previous=previous))
+        return found
 
     def _pieces(self, log: Log) -> list[Log]:
-        """Another source's trigger splits rows at its time but keeps sessions whole, so read them apart."""
-        by_row = [measure for measure in log.measures if not measure.per_session]
-        if not self.firing or log.fired or len(by_row) in (0, len(log.measures)):
-            return [log]
-        by_session = [measure for measure in log.measures if measure.per_session]
-        return [replace(log, measures=by_row), replace(log, measures=by_session, stage=f"{log.stage}__whole")]
+        """A source is read once for each way in which its metrics need its rows placed."""
+        log = replace(log, measures=[one for one in log.measures if one.step <= 1])
+        pieces: dict[str, list[Measure]] = {"": []} if log.fired or not log.measures else {}
+        for measure in log.measures:
+            pieces.setdefault(self._piece_of(measure, log), []).append(measure)
+        return [
+            replace(log, measures=some, stage=log.stage + name, fired=None if name else log.fired)
+            for name, some in pieces.items()
+        ]
+
+    def _piece_of(self, measure: Measure, log: Log) -> str:
+        if measure.per_session:  # another source's trigger splits rows at its time, but keeps sessions whole
+            return "__whole" if self.firing and not log.fired else ""
+        in_sessions = log.by_session and (bool(log.fired) or not self.firing)
+        if measure.kind.ordered and (in_sessions or self.scope == "session"):
+            return "__ordered"
+        return "__apart" if measure.kind.keeps_rows and in_sessions else ""
 
     def _source(self, log: Log) -> SourcePlan:
         span, firing, cuts, until = self.span, self.firing, {}, None
@@ -213,12 +273,26 @@ class UnitPlan:
             if span.follow:
                 until = span.follow + (span.clock_change if log.clock.daily else 0)
         shares = bool(
-            firing and firing is not log and not self.fires_in_one_row and log.session and firing.session
+            firing and not log.fired and not self.fires_in_one_row and log.session and firing.session
         )
+        is_ordered = any(measure.kind.ordered for measure in log.measures)
         present = {
             Part.TOUCHED: True,
-            Part.LATER: self.scope == "session" and (firing is log or shares),
+            Part.LATER: self.scope == "session" and (bool(log.fired) or shares) and not is_ordered,
             Part.BEFORE: firing is not None,
             **dict.fromkeys(HISTORY, Part.OLDER in cuts),
         }
         return SourcePlan(log, tuple(part for part in Part if present[part]), cuts, until, shares)
+
+    def narrowed(self, experiment: Experiment, window: MetricWindow) -> UnitPlan:
+        """For the metrics of one window. Other sources stay for their history."""
+        names = experiment.by_window[window]
+        measured = experiment.measured(names)
+        own, *events = (
+            replace(log, measures=[one for one in log.measures if one.name in measured])
+            for log in self.sources.logs
+        )
+        events = [log for log in events if log.measures or log.fired or (log.clock and self.span.history)]
+        sources = replace(self.sources, assignments=own, events=events)
+        span = replace(self.span, after=window.after, follow=window.follow)
+        return replace(self, sources=sources, span=span, metrics=tuple(names))

@@ -55,7 +55,33 @@ def plan_units(
         session_scope=bool(experiment.trigger and experiment.trigger.scope == "session"),
         lead=lead,
         found_pile=piles.width(engine, log, firing, usable, lead, one_row_each) if firing and searched else 0,
+        metrics=tuple(experiment.metrics),
+        unlisted=_unlisted(engine, spec, found, usable, one_row_each) if spec.totals else (),
     )
+
+
+def _unlisted(
+    engine: Engine, spec: Assignments, found: Variants, usable: Stage, one_row_each: bool
+) -> tuple[int, ...]:
+    totals = {values.label_key(label): units for label, units in (spec.totals or {}).items()}
+    if totals.keys() != set(map(values.label_key, found.labels)):
+        raise UndiluteError(
+            f"assignments.totals: it names {listing(spec.totals or ())}, but the variants are "
+            f"{listing(found.labels)}. Give each its number of units."
+        )
+    listed = dict(enumerate(found.rows))
+    if not one_row_each:
+        listed = dict(engine.fetch(f"SELECT __arm, COUNT(DISTINCT __unit) FROM {usable} GROUP BY 1", usable))
+    unlisted = [
+        totals[values.label_key(label)] - listed.get(arm, 0) for arm, label in enumerate(found.labels)
+    ]
+    if min(unlisted) < 0:
+        arm = unlisted.index(min(unlisted))
+        raise UndiluteError(
+            f"assignments.totals: {found.labels[arm]!r} has {listed[arm]:,} units in the table, more than "
+            "its total. If a unit can have several rows, name `unit`."
+        )
+    return tuple(unlisted)
 
 
 def _check_window(
@@ -67,13 +93,23 @@ def _check_window(
             "assignments.variant: name the column of variants. With no experiment yet, use `calibrate` or "
             "`plan`."
         )
-    for key in ("history", "follow"):
-        if getattr(span, key) and not (log.clock or experiment.window.start):
+    lengths = {"window.history": span.history, "window.follow": span.follow}
+    for name, metric in experiment.metrics.items():
+        given = {"follow": metric.follow, "after": metric.after}
+        lengths |= {f"metrics.{name}.{key}": values.duration(text) for key, text in given.items() if text}
+    for key in filter(lengths.get, lengths):
+        if not (log.clock or experiment.window.start):
             raise UndiluteError(
-                f"window.{key}: this needs the moment of assignment. Set assignments.time or window.start."
+                f"{key}: this needs the moment of assignment. Set assignments.time or window.start."
             )
-    if span.follow and span.follow < DAY and any(one.clock and one.clock.daily for one in sources.events):
-        raise UndiluteError("window.follow: events are dated only by day, so it must be at least a day.")
+    for name, metric in experiment.metrics.items():
+        after, follow = experiment.window_of(name)
+        read = (
+            one for one in sources.events if {m.name for m in one.measures} & {*experiment.measured([name])}
+        )
+        if follow and follow - after < DAY and any(one.clock and one.clock.daily for one in read):
+            key = f"metrics.{name}.follow" if metric.follow or metric.after else "window.follow"
+            raise UndiluteError(f"{key}: events are dated only by day, so it must be at least a day.")
     if not log.unit and log.by_session:
         raise UndiluteError("assignments.unit: sessions belong to units, so name the column of unit ids.")
     if not log.unit and log.id:
@@ -109,10 +145,11 @@ def _one_row_each(engine: Engine, log: Log, usable: Stage) -> bool:
 
 def _logged(experiment: Experiment, sources: Sources) -> list[Logged]:
     by_trigger = any(experiment.metrics[name].uses_trigger for name in experiment.deciding)
+    deciding = experiment.measured(experiment.deciding)
 
     def decides(log: Log) -> bool:
         fires = by_trigger and log.fired is not None and not log.is_assignments
-        return fires or any(measure.name in experiment.deciding for measure in log.measures)
+        return fires or any(measure.name in deciding for measure in log.measures)
 
     return [
         Logged(f"[{log.key}]", log.activity, log.through, decides(log), log.is_assignments)

@@ -1,7 +1,8 @@
 """The unit table: one row per analysed unit. It is never changed, and only small answers leave it."""
 
+import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
 from datetime import date
@@ -20,6 +21,8 @@ from undilute.units.layout import COUNT, Aggregate, Layout, in_batches
 SINCE = named("__since")  # the moment of assignment, where units have one
 FROM_DAY, UNTIL_DAY = named("__from"), named("__until")  # of a row of `by_day`
 SEGMENT = named("__segment")  # in `numbered`
+VALUE = named("__value")  # in `observed`, beside the row's PART and TIME
+type ByGroup = dict[tuple[int, ...], Array]
 MISSING = "(missing)"
 
 
@@ -38,6 +41,7 @@ class Schema:
     identity: Column
     outcomes: dict[str, Outcome]  # by metric
     gaps: dict[str, Column]  # each metric's rows that lack a value
+    earlier: dict[str, Column]  # each source's rows in the unit's history
     sessions: Sessions | None  # with a trigger, and so with the column TRIGGERED
     # By the spec's name for the column. A number may be missing, and a label is MISSING instead.
     numbers: dict[str, Column]
@@ -77,9 +81,14 @@ class Rows(ABC):
         keys, sums = self.moments(layout, by)
         return Grouped(keys, np.nan_to_num(sums[:, slots], posinf=np.inf, neginf=-np.inf))
 
-    @abstractmethod
     def quantiles(self, column: Column, levels: list[float]) -> list[float]:
         """Exact, over the units where it is present. Zeros if there are none."""
+        found = self.quantiles_by(column, (), {(): np.array(levels)}) if levels else {}
+        return list(map(float, found.get((), np.zeros(len(levels)))))
+
+    @abstractmethod
+    def quantiles_by(self, column: Column, by: Sequence[Column], levels: ByGroup) -> ByGroup:
+        """Each group's quantiles at its own levels. A group with no value is left out."""
 
     def counts(self, labels: Sequence[Column], name: str) -> dict[tuple[str, ...], int]:
         """Units for each combination of the labels, the most common first."""
@@ -108,6 +117,7 @@ class Rows(ABC):
 class UnitTable(Rows):
     schema: Schema
     sizes: Array  # phase × arm
+    counts_made: Mapping[str, tuple[str, Column]]  # each column of `counted`, with its metric and condition
 
     @property
     def units(self) -> Array:
@@ -129,6 +139,27 @@ class UnitTable(Rows):
         """With no one known to have got any variant, for A/A tests."""
 
     @abstractmethod
+    def where(self, condition: Column) -> UnitTable:
+        """Some of its units. `sizes` stay those of all."""
+
+    def kept(self) -> UnitTable:
+        """The same, made cheap to ask many questions of."""
+        return self
+
+    @abstractmethod
+    def observed(self, metric: str) -> Rows:
+        """The rows that a quantile is of, with VALUE and their unit's columns."""
+
+    def counted(self, metric: str, conditions: Sequence[Column]) -> tuple[UnitTable, list[Column]]:
+        """With a column for each condition: how many of the unit's `observed` rows meet it."""
+        names = [count_name(metric, one) for one in conditions]
+        new = {name: one for name, one in zip(names, conditions, strict=True) if name not in self.counts_made}
+        return self._counted(metric, new) if new else self, list(map(named, names))
+
+    @abstractmethod
+    def _counted(self, metric: str, conditions: dict[str, Column]) -> UnitTable: ...
+
+    @abstractmethod
     def numbered(self, labels: Sequence[Column], values: Sequence[tuple[str, ...]]) -> UnitTable:
         """With the column SEGMENT: where the unit's labels are among these values, or one past the last."""
 
@@ -139,6 +170,10 @@ class UnitTable(Rows):
     @abstractmethod
     def by_half(self, first_day: date, days: int) -> UnitTable:
         """With each half's own tallies too, which `in_half` names."""
+
+
+def count_name(metric: str, condition: Column) -> str:
+    return f"rows_{hashlib.sha256(f'{metric}{condition}'.encode()).hexdigest()[:16]}"
 
 
 def in_half(half: int, name: str) -> str:

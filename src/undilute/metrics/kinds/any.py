@@ -5,7 +5,8 @@ from undilute.metrics.kind import MetricKind, Tallies, Tally, Totals
 
 
 class Ever(MetricKind):
-    key, missing, yes_no = "any", "count as false", True
+    key, yes_no = "any", True
+    missing: str | None = "count as false"
 
     def tallies(self, *values: Column) -> Tallies:
         return Tallies(Tally("count", ONE.only(values[0].differs(0))))

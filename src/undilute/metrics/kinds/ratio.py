@@ -18,4 +18,10 @@ class Ratio(MetricKind):
         return part.amount, part.size
 
 
-KINDS = (Ratio(),)
+class RatioOf(Ratio):
+    """Of two other metrics' totals. It tallies no rows of its own."""
+
+    key = "ratio_of"
+
+
+KINDS = Ratio(), RatioOf()

@@ -26,7 +26,7 @@ class Block:
     """Some rows. Each column is worked out once, and one that is the same in every row stays one number."""
 
     def __init__(self, size: int, named: Mapping[str, Any], codes: Mapping[str, int] | None = None) -> None:
-        self.size, self.named, self.codes = size, dict(named), codes or {}
+        self.size, self.named, self.codes = size, dict(named), {} if codes is None else codes
         self._known: dict[str, Any] = {}
 
     def __getitem__(self, column: Column) -> Array:
@@ -70,7 +70,7 @@ class Block:
             return _COMPARISONS[op](*map(self.value, inputs))
         match op:
             case "constant":
-                return self.codes.get(inputs[0], -1) if isinstance(inputs[0], str) else inputs[0]
+                return self.codes[inputs[0]] if isinstance(inputs[0], str) else inputs[0]
             case "and" | "or":
                 return _joined(*map(self._truth, inputs), settled_by=op == "or")
             case "not":
@@ -101,6 +101,8 @@ class Block:
                 return np.abs(value)
             case "floor":
                 return np.floor(value)
+            case "choice" if others[::2] == list(range(len(others) // 2)) and not any(map(np.ndim, others)):
+                return np.array(others[1::2]).take(np.asarray(value, np.intp), mode="clip")
             case "choice":
                 return np.select([value == key for key in others[::2]], others[1::2], np.nan)
             case "scrambled":

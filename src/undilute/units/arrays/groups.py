@@ -133,3 +133,31 @@ def largest(size: Array, first: Array, within: Sequence[Array], most: int) -> Ar
             rows = np.append(above, tied[np.argpartition(first.take(tied), room - 1)[:room]])
         chosen.append(rows)
     return np.concatenate(chosen)
+
+
+def values(block: Block, column: Column, by: Sequence[Column]) -> list[tuple[tuple[int, ...], Array]]:
+    """Each group's keys, and the values that it has."""
+    present = np.flatnonzero(block.holds(column.present()))
+    own = block[column.inputs[1] if column.op == "only" else column].take(present)
+    if not (by and len(present)):
+        return [((), own)] if len(present) else []
+    groups = Groups.of([block[key].take(present) for key in by], len(present))
+    return list(
+        zip(
+            map(tuple, groups.keys.tolist()), np.split(own.take(groups.order), groups.starts[1:]), strict=True
+        )
+    )
+
+
+def ordered(pieces: list[Array]) -> Array:
+    joined = np.concatenate(pieces, dtype=float)
+    joined.sort()
+    return joined
+
+
+def quantiles(ordered: Array, levels: Array) -> Array:
+    """Between neighbours they are interpolated, as in SQL."""
+    places = levels * (len(ordered) - 1)
+    low, high = ordered[np.floor(places).astype(int)], ordered[np.ceil(places).astype(int)]
+    with np.errstate(invalid="ignore"):
+        return np.asarray(np.where(low == high, low, low + (high - low) * (places % 1)))

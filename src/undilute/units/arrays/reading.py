@@ -1,7 +1,7 @@
 """The unit table that DuckDB's SQL builds, handed over to NumPy in the cheapest way that fits."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import date
 
 from undilute.engines import duck
@@ -23,7 +23,7 @@ _NUMBERS_PER_ROW = 5  # of a frame, that take SQL as long to sum as a row of a l
 
 def identity(engine: DuckDB, stages: Stages) -> dict[str, str]:
     """Random splits take the id as a whole number."""
-    if not stages.plan.assignments.unit:
+    if not stages.plan.assignments.unit or stages.plan.unlisted:
         return {}
     whole = engine.exact_type("__unit", stages.usable) in ("INTEGER", "BIGINT")
     return {"__unit": "CAST(__unit AS BIGINT)" if whole else "CAST(hash(__unit) >> 11 AS BIGINT)"}
@@ -37,6 +37,7 @@ class SqlBuilt:
     labels: Labels
     size: int
     with_ids: bool
+    _observed: dict[str, Store] = field(default_factory=dict)
 
     @property
     def _width(self) -> int:
@@ -65,7 +66,7 @@ class SqlBuilt:
                 self.engine, stage, special | {"__arm": "CAST(__arm AS TINYINT)"}, self.labels
             )
         stage = stage if stage is self.units else replace(stage, kept=False)  # it is read only once
-        keyed = not self.stages.plan.assignments.unit or self.stages.plan.added
+        keyed = not self.stages.plan.assignments.unit or self.stages.plan.added or self.stages.plan.unlisted
         unread = [*special, *unread, *([] if keyed else ["__key"])]
         rest = f"* EXCLUDE ({', '.join(unread)})" if unread else "*"
         return stores.fetched(self.engine, stage, same(rest) | special, self.labels)
@@ -74,7 +75,9 @@ class SqlBuilt:
         """Where each row of a frame is a unit, the numbers that can be read in place."""
         plan, engine = self.stages.plan, self.engine
         table, as_number = plan.assignments.table, engine.dialect.as_double
-        frame = engine.frame_behind(table) if plan.one_row_each and not plan.added else None
+        frame = (
+            engine.frame_behind(table) if plan.one_row_each and not (plan.added or plan.unlisted) else None
+        )
         if frame is None or engine.rows(table) != self.size:
             return {}
         bare = {as_number(engine.dialect.quote(name), kind): name for name, kind in table.columns.items()}
@@ -83,6 +86,18 @@ class SqlBuilt:
             if sql in bare and (found := frames.numbers(frame, bare[sql])) is not None:
                 columns[name] = InFrame(found)
         return columns
+
+    @property
+    def keys(self) -> int:
+        return sum(self.stages.plan.variants.rows) + 1
+
+    def observed(self, metric: str) -> Store:
+        if metric not in self._observed:
+            stage = self.stages.observed[metric]
+            [(rows,)] = self.engine.fetch(f"SELECT COUNT(*) FROM {stage}", stage)
+            read = stores.fetched if rows <= SMALL else stores.streamed
+            self._observed[metric] = read(self.engine, stage, same("*"), self.labels)
+        return self._observed[metric]
 
     def by_day(self, first_day: date, days: int) -> Store:
         states = day_stages(self.stages, self.units, first_day, days).states()

@@ -1,13 +1,16 @@
 """Where a table's named columns come from: memory, files of ours, or a query that is read as it runs."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import count
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 
 from undilute import limits
+from undilute.columns import named
 from undilute.engines import arrow
 from undilute.engines.duck import DuckDB
 from undilute.engines.sql import Stage, select
@@ -31,9 +34,9 @@ def block_rows(columns: int) -> int:
 
 @dataclass
 class Labels:
-    """A code for each label that has been read."""
+    """A code for each label, which it gets when first asked for, in any thread."""
 
-    codes: dict[str, int] = field(default_factory=lambda: {MISSING: 0})
+    codes: dict[str, int] = field(default_factory=lambda: defaultdict(count(1).__next__, {MISSING: 0}))
     _seen: dict[str, set[str]] = field(default_factory=dict)
 
     def coded(self, column: str, labels: list[str]) -> Array:
@@ -42,8 +45,7 @@ class Labels:
         for label in labels:
             if len(seen) <= limits.LEVELS + 1:
                 seen.add(label)
-                self.codes.setdefault(label, len(self.codes))
-        return np.array([self.codes.get(label, 0) for label in labels], np.int32)
+        return np.array([self.codes[label] if label in seen else 0 for label in labels], np.int32)
 
     def of_objects(self, column: str, values: Array) -> Array:
         places: dict[str, int] = {}
@@ -91,6 +93,19 @@ def beside(store: Store, columns: Mapping[str, Sliced]) -> Store:
             rows, start = slice(start, start + block.size), start + block.size
             block.named |= {name: columns[name][rows] for name in names if name in columns}
             yield block
+
+    return blocks
+
+
+def remembered(store: Store, labels: Labels) -> Store:
+    """Each column is read from the store once. Its rows must come in the same order each time."""
+    columns: dict[str, Array] = {}
+
+    def blocks(names: list[str]) -> Iterator[Block]:
+        if new := [name for name in names if name not in columns]:
+            found = [[block[named(name)] for name in new] for block in store(new)]
+            columns.update(zip(new, map(np.concatenate, zip(*found, strict=True)), strict=True))
+        return held(columns, len(columns[names[0]]), labels)(names)
 
     return blocks
 

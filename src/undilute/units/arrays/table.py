@@ -1,27 +1,36 @@
 """Each question to a table as one pass over its blocks."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from datetime import date
-from functools import cached_property, reduce
+from functools import cache, cached_property, reduce
 from typing import Protocol
 
 import numpy as np
 
 from undilute import threads
-from undilute.columns import ONE, ZERO, Column, names_in
+from undilute.columns import ONE, ZERO, Column, named, names_in
 from undilute.stats.moments import Array
-from undilute.units.arrays import groups
+from undilute.units.arrays import groups, stores
 from undilute.units.arrays.block import Block
 from undilute.units.arrays.groups import Groups, Summing
 from undilute.units.arrays.stores import Labels, Store
 from undilute.units.layout import Aggregate
-from undilute.units.table import SEGMENT, Grouped, Rows, Schema, UnitTable
+from undilute.units.table import SEGMENT, ByGroup, Grouped, Rows, Schema, UnitTable
+
+_KEY = named("__key")
+_OF_A_ROW = {"__key", "__value", "__part", "__time", "__member"}
 
 
-class Days(Protocol):
-    """A table's other forms, as `UnitTable` describes them."""
+class Origin(Protocol):
+    """What built a table, and can give its other forms as `UnitTable` describes them."""
+
+    @property
+    def keys(self) -> int:
+        """More than any unit's `__key`."""
+
+    def observed(self, metric: str) -> Store: ...
 
     def by_day(self, first_day: date, days: int) -> Store: ...
 
@@ -50,15 +59,25 @@ class ArrayRows(Rows):
             np.zeros((groups_of_nothing, len(by)), int), np.zeros((groups_of_nothing, len(aggregates)))
         )
 
-    def quantiles(self, column: Column, levels: list[float]) -> list[float]:
-        present = self._each(lambda block: block[column][block.holds(column.present())], [column])
-        values = np.concatenate([np.zeros(0), *(present if levels else ())])
-        found = np.quantile(values, levels, overwrite_input=True) if len(values) else np.zeros(len(levels))
-        return [float(one) for one in found]
+    @cached_property
+    def _sorted(self) -> dict[tuple[Column, ...], ByGroup]:
+        return {}
+
+    def quantiles_by(self, column: Column, by: Sequence[Column], levels: ByGroup) -> ByGroup:
+        if (column, *by) not in self._sorted:
+            pieces: dict[tuple[int, ...], list[Array]] = {}
+            for key, values in (
+                *own for own in self._each(lambda one: groups.values(one, column, by), [column, *by])
+            ):
+                pieces.setdefault(key, []).append(values)
+            ordered = threads.in_order(groups.ordered, pieces.values(), self.threads or 1)
+            self._sorted[column, *by] = dict(zip(pieces, ordered, strict=True))
+        found = self._sorted[column, *by]
+        return {key: groups.quantiles(found[key], own) for key, own in levels.items() if key in found}
 
     def _counts(self, labels: Sequence[Column]) -> dict[tuple[str, ...], int]:
         keys, units = self.totals([ONE], labels)
-        texts = list(self.labels.codes)
+        texts = {code: text for text, code in self.labels.codes.items()}
         return {
             tuple(texts[code] for code in key): int(n)
             for key, n in zip(keys.tolist(), units[:, 0], strict=True)
@@ -101,9 +120,10 @@ def _matrix(block: Block, columns: Sequence[Column]) -> Array:
 
 @dataclass(frozen=True)
 class ArrayTable(ArrayRows, UnitTable):
-    days: Days
+    origin: Origin
     schema: Schema
     sizes: Array
+    counts_made: Mapping[str, tuple[str, Column]] = frozendict()
 
     def pooled(self, *, only_control: bool) -> ArrayTable:
         sizes = self.sizes[:, :1] if only_control else self.sizes
@@ -111,6 +131,66 @@ class ArrayTable(ArrayRows, UnitTable):
         return replace(
             self, schema=replace(self.schema, arm=ZERO), sizes=sizes.sum(1, keepdims=True), among=among
         )
+
+    def where(self, condition: Column) -> ArrayTable:
+        return replace(self, among=self.among & condition)
+
+    def kept(self) -> ArrayTable:
+        return replace(self, store=stores.remembered(self.store, self.labels))
+
+    @cached_property
+    def _by_key(self) -> Callable[[Column], Array]:
+        """A column with each unit's value in the place of its key, and 0 for the keys of no unit."""
+
+        @cache
+        def placed(column: Column) -> Array:
+            found = None
+            for keys, values in self._each(lambda block: (block[_KEY], block[column]), [_KEY, column]):
+                found = np.zeros(self.origin.keys, values.dtype) if found is None else found
+                found[keys] = values
+            return np.zeros(self.origin.keys) if found is None else found
+
+        return placed
+
+    @cached_property
+    def _observed(self) -> dict[str, ArrayRows]:
+        return {}
+
+    def observed(self, metric: str) -> ArrayRows:
+        def store(names: list[str]) -> Iterator[Block]:
+            is_member = self._by_key(_KEY.equals(_KEY))
+            theirs = {name: self._by_key(named(name)) for name in names if name not in _OF_A_ROW}
+            theirs |= {} if is_member.all() else {"__member": is_member}
+            for block in self.origin.observed(metric)(
+                sorted({"__key", *_OF_A_ROW.intersection(names)} - {"__member"})
+            ):
+                block.named |= {"__member": True} | {
+                    name: one.take(block[_KEY]) for name, one in theirs.items()
+                }
+                yield block
+
+        rows = ArrayRows(store, self.labels, self.threads, compiled=self.compiled, among=named("__member"))
+        return self._observed.setdefault(metric, rows)
+
+    def _counted(self, metric: str, conditions: dict[str, Column]) -> ArrayTable:
+        counts = {name: np.zeros(self.origin.keys, np.int32) for name in conditions}
+
+        def keys(block: Block) -> list[Array]:
+            return [block[_KEY].compress(block.holds(one)) for one in conditions.values()]
+
+        for found in self.observed(metric)._each(keys, [_KEY, *conditions.values()]):
+            for count, own in zip(counts.values(), found, strict=True):
+                np.add.at(count, own, np.int32(1))
+
+        def store(names: list[str]) -> Iterator[Block]:
+            for block in self.store(sorted({"__key", *names} - counts.keys())):
+                block.named |= {name: counts[name].take(block[_KEY]) for name in names if name in counts}
+                yield block
+
+        made = {**self.counts_made} | {name: (metric, one) for name, one in conditions.items()}
+        table = replace(self, store=store, counts_made=made)
+        vars(table)["_observed"] = self._observed  # the same units, so the same rows
+        return table
 
     def numbered(self, labels: Sequence[Column], values: Sequence[tuple[str, ...]]) -> ArrayTable:
         places = {tuple(self.labels.codes[text] for text in own): place for place, own in enumerate(values)}
@@ -127,7 +207,7 @@ class ArrayTable(ArrayRows, UnitTable):
         return replace(self, store=store)
 
     def by_day(self, first_day: date, days: int) -> ArrayTable:
-        return replace(self, store=self.days.by_day(first_day, days))
+        return replace(self, store=self.origin.by_day(first_day, days))
 
     def by_half(self, first_day: date, days: int) -> ArrayTable:
-        return replace(self, store=self.days.by_half(first_day, days))
+        return replace(self, store=self.origin.by_half(first_day, days))

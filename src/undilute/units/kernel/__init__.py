@@ -18,4 +18,4 @@ def applies(engine: DuckDB, stages: Stages) -> bool:
     simple = all(one.aggregates for one in sessions) and not any(
         one.waits_for_next_session for one in stages.placed
     )
-    return bool(added) and work >= duck.LARGE and simple
+    return bool(added) and not stages.plan.unlisted and work >= duck.LARGE and simple

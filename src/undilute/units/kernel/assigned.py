@@ -15,7 +15,7 @@ from undilute.units.arrays.stores import Labels
 from undilute.units.kernel.memory import Index, Room, keys_of
 from undilute.units.sql.units import Stages
 
-_FITS_A_WORD = {"TINYINT", "SMALLINT", "INTEGER", "BIGINT", "UTINYINT", "USMALLINT", "UINTEGER"}
+FITS_A_WORD = {"TINYINT", "SMALLINT", "INTEGER", "BIGINT", "UTINYINT", "USMALLINT", "UINTEGER"}
 
 
 def id_types(engine: DuckDB, stages: Stages) -> dict[str, str]:
@@ -23,7 +23,7 @@ def id_types(engine: DuckDB, stages: Stages) -> dict[str, str]:
     units = [stages.usable, *(one.rows for one in stages.placed)]
     sessions = [one.rows for one in stages.placed if one.source.log.session]
     return {
-        name: "BIGINT" if {engine.exact_type(name, one) for one in some} <= _FITS_A_WORD else "VARCHAR"
+        name: "BIGINT" if {engine.exact_type(name, one) for one in some} <= FITS_A_WORD else "VARCHAR"
         for name, some in (("__unit", units), ("__session", sessions))
     }
 

@@ -14,7 +14,8 @@ from undilute.units.arrays.stores import block_rows
 from undilute.units.kernel.memory import Cells, Room
 from undilute.units.kernel.placed import Passes, TallyOf
 from undilute.units.kernel.sheets import Entries, Sheet, sheets
-from undilute.units.placing import COUNTS, ERA, TIME
+from undilute.units.placing import COUNTS
+from undilute.units.plan import ERA, TIME
 from undilute.units.sql.events import Placed
 from undilute.units.table import in_half
 

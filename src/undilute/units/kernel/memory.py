@@ -1,6 +1,6 @@
 """The kernel's two structures, an index of ids and cells of tallies, and the memory that they may take."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,7 @@ from undilute.engines import arrow
 from undilute.metrics.kind import Tally
 from undilute.stats.moments import Array
 from undilute.units.arrays.block import Block
+from undilute.units.arrays.stores import block_rows
 
 _SLOTS_PER_KEY, _FULL = 2, 0.75  # for the keys expected, and the share of slots at which there must be more
 _FUNCTIONS = {"sum": loops.SUM, "count": loops.SUM, "max": loops.MAX, "min": loops.MIN}
@@ -100,6 +101,26 @@ class Cells:
 
     def __getitem__(self, tally: int) -> Array:
         return self._cells[:, tally]
+
+
+class Gathered:
+    """Cells for keys that are not known beforehand. There can be at most `rows` of them."""
+
+    def __init__(self, tallies: Sequence[Tally], rows: int, expected: int, room: Room) -> None:
+        self._width, self._room, self._index = len(tallies), room, Index(expected, room)
+        self._cells = Cells(min(rows, room.left // (8 * len(tallies))), tallies, ready=False)
+
+    def add(self, keys: Array, values: list[Array]) -> None:
+        before, numbers = self._index.count, self._index.add(keys)
+        self._room.take(8 * self._width * (self._index.count - before))
+        self._cells.begin(slice(before, self._index.count))
+        self._cells.merge(numbers, values)
+
+    def runs(self) -> Iterator[list[Array]]:
+        """Each tally, for a block of keys at a time."""
+        count, step = self._index.count, block_rows(self._width)
+        for start in range(0, count, step):
+            yield [self._cells[tally][start : min(start + step, count)] for tally in range(self._width)]
 
 
 def values_of(block: Block, tallies: Iterable[Tally]) -> list[Array]:

@@ -11,8 +11,7 @@ from undilute.metrics.kind import Tally
 from undilute.sources.logs import given, given_condition
 from undilute.stats.moments import Array
 from undilute.units.arrays.block import Block
-from undilute.units.arrays.stores import block_rows
-from undilute.units.kernel.memory import Cells, Index, Room, keys_of, values_of
+from undilute.units.kernel.memory import Gathered, Room, keys_of, values_of
 from undilute.units.placing import HIT, LEFT_OUT, SESSION, Placing
 
 KEY = named("__key")
@@ -43,7 +42,7 @@ def measured(placing: Placing) -> tuple[dict[str, Tally], dict[str, Column]]:
     return tallies, values
 
 
-class Sessions:
+class Sessions(Gathered):
     def __init__(self, placing: Placing, wanted: list[Column], rows: int, room: Room) -> None:
         """`wanted` is what will be asked of them."""
         tallies, values = measured(placing)
@@ -52,11 +51,8 @@ class Sessions:
         tallies |= {name: Tally("max", named(name)) for name in names_in([_WHOSE, HIT])}
         needed = names_in([_WHOSE, *wanted, *self.values.values()])
         self.tallies = {name: one for name, one in tallies.items() if name in needed}
-        self.placing, self.room = placing, room
-        self.index = Index(rows // _ROWS_PER_SESSION, room)
-        self.cells = Cells(
-            min(rows, room.left // (8 * len(self.tallies))), [*self.tallies.values()], ready=False
-        )
+        self.placing = placing
+        super().__init__([*self.tallies.values()], rows, rows // _ROWS_PER_SESSION, room)
 
     @property
     def reads(self) -> list[Column]:
@@ -75,19 +71,9 @@ class Sessions:
         alone = (block[column.filled()].astype(np.int64) for column in self.placing.alone)
         return session_keys(np.array([word, *alone]), ids), values_of(block, self.tallies.values())
 
-    def add(self, keys: Array, values: list[Array]) -> None:
-        before, numbers = self.index.count, self.index.add(keys)
-        self.room.take(8 * len(self.tallies) * (self.index.count - before))
-        self.cells.begin(slice(before, self.index.count))
-        self.cells.merge(numbers, values)
-
     def blocks(self) -> Iterator[Block]:
-        step = block_rows(len(self.tallies))
-        for start in range(0, self.index.count, step):
-            rows = slice(start, min(start + step, self.index.count))
-            block = Block(
-                rows.stop - start, {name: self.cells[i][rows] for i, name in enumerate(self.tallies)}
-            )
+        for columns in self.runs():
+            block = Block(len(columns[0]), dict(zip(self.tallies, columns, strict=True)))
             whose = block[_WHOSE].astype(np.int64)
             block.named |= {"__key": whose >> 4, "__left_out": (whose >> 1 & 7).astype(np.int8)}
             block.named["__session"] = 0.0 if (whose & 1).all() else np.where(whose & 1, 0.0, np.nan)

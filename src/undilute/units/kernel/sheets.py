@@ -42,9 +42,9 @@ class Sheet:
 
     def entries(self, block: Block, tally_of: TallyOf) -> Entries:
         tallies = [tally_of(one) for one in self.tallies]
-        if not self.parts:  # it counts rare rows, and cells that none reaches take no memory
+        if not self.parts:  # few rows reach it, and cells that none does take no memory
             tallies = [tallies[0].only(self.placing.within(self.tallies[0]))]
-            block = block.only(tallies[0].of_one_row())
+            block = block.only(tallies[0].of.present())
         reasons, parts = (block[column].astype(np.int8, copy=False) for column in (LEFT_OUT, PART))
         return loops.places(block[KEY], reasons, parts, self.units, self._place_of), values_of(block, tallies)
 

@@ -83,10 +83,8 @@ def _status(plan: UnitPlan) -> str:
         closed = zip(*(plan.variants.planned == 0).nonzero(), strict=True)
         strays = (f"({_phase(plan)} = {phase} AND __arm = {arm})" for phase, arm in closed)
         reasons[Status.UNPLANNED] = " OR ".join([f"__start < {plan.phases[0]}", *strays])
-    if plan.timed and span.follow and plan.matured is not None:
-        reasons[Status.STILL_FOLLOWED] = (
-            f"{_since(plan)} + {span.follow - span.clock_change} > {plan.matured}"
-        )
+    if plan.timed and span.wait and plan.matured is not None:
+        reasons[Status.STILL_FOLLOWED] = f"{_since(plan)} + {span.wait - span.clock_change} > {plan.matured}"
     return first_reason(reasons)
 
 

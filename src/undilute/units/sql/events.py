@@ -5,7 +5,8 @@ from functools import cached_property
 
 from undilute.columns import Column
 from undilute.engines.dialect import Dialect
-from undilute.engines.sql import Stage, group_by, nested, same, select, when
+from undilute.engines.sql import Stage, flag, group_by, nested, same, select, when
+from undilute.sources.logs import Measure
 from undilute.units.placing import CAN_TRIGGER, SESSION, TRIGGERS, Placing
 from undilute.units.plan import UnitPlan
 from undilute.units.sql import render
@@ -25,7 +26,8 @@ class Placed(Placing):
     @cached_property
     def stage(self) -> Stage:
         log = self.source.log
-        columns = same("logged.*", "__key") | {name: self.sql(one) for name, one in self.row_columns.items()}
+        columns = same("logged.*", "__key", *(["__since"] if self.source.cuts else []))
+        columns |= {name: self.sql(one) for name, one in self.row_columns.items()}
         joined = f"{self.rows} AS logged LEFT JOIN {self.assigned} ON logged.__unit = {self.assigned}.__unit"
         about = "Each row with its unit's key, and whether it is history or why it is left out."
         placed = Stage(f"{log.stage}_placed", about, select(columns, joined), (self.rows, self.assigned))
@@ -67,7 +69,8 @@ def triggers(placed: list[Placed], plan: UnitPlan, assigned: Stage) -> Triggers 
     return Triggers(Stage("_triggered", about, sql, (own.stage,), kept=True), own.stage)
 
 
-def parted(placed: Placed, fired: Triggers | None) -> Stage:
+def parted(placed: Placed, fired: Triggers | None, previous: Stage | None) -> Stage:
+    """`previous` has the totals of a funnel's last step."""
     source, pieces = placed.source, placed.stage
     joined, inputs = str(pieces), [pieces]
     if placed.waits_for_next_session:
@@ -82,9 +85,25 @@ def parted(placed: Placed, fired: Triggers | None) -> Stage:
         hit = nested(select(hits, fired.pieces, "WHERE __fired = 1 AND __left_out = 0"), "hits")
         joined += f" LEFT JOIN {hit} ON __key = __hit_key AND __session = __hit"
         inputs = [*inputs, fired.pieces]
+    if previous:
+        reached = {name: placed.sql(one) for name, one in source.reached(source.log.measures[0]).items()}
+        reached = {name: placed.dialect.as_double(sql) for name, sql in reached.items()}
+        joined += (
+            f" LEFT JOIN {nested(select({'__who': '__key'} | reached, previous), 'reached')} ON __key = __who"
+        )
+        columns, inputs = columns | same(*reached), [*inputs, previous]
     about = "Split at the first trigger. Ties and doubts go to part 0, which treatment may have touched."
     sql = select(columns | {"__part": placed.sql(placed.part)}, joined)
+    if flags := {one.first_flag: _is_first(placed, one) for one in source.log.measures if one.label}:
+        sql = select({"*": "*"} | flags, nested(sql, "parted"))
     return Stage(f"{source.log.stage}_parts", about, sql, tuple(inputs))
+
+
+def _is_first(placed: Placed, measure: Measure) -> str:
+    """Rows that are left out all pass for first, since any of them might have been."""
+    value = when(measure.where, measure.label or "") if measure.where else measure.label
+    rows = f"PARTITION BY __key, __left_out, __era = 0, {value} ORDER BY {placed.sql(placed.rank)}"
+    return flag(f"__left_out <> 0 OR row_number() OVER ({rows}) = 1")
 
 
 def totals(placed: Placed, parts: Stage) -> Stage:

@@ -11,7 +11,7 @@ from undilute.engines.dialect import Dialect
 from undilute.engines.sql import Stage, in_order, with_stages
 from undilute.sources.expressions import one_statement
 from undilute.sources.tables import ColumnType, Needs, Table
-from undilute.spec.models import Experiment, Source
+from undilute.spec.models import Source
 from undilute.units.building import Units
 from undilute.units.layout import COUNT, Layout
 from undilute.units.plan import UnitPlan
@@ -34,8 +34,11 @@ def statements(
     engine: Engine, units: Units, sums: Sequence[tuple[Layout, Sequence[Column]]], dialect: Dialect
 ) -> str:
     """One for each layout of sums and its keys."""
-    plan = units.plan if dialect is engine.dialect else _translated(engine, units.experiment, dialect)
-    stage = Stages(plan, dialect).units(with_ids=False)
+    plan = units.plan if dialect is engine.dialect else _translated(engine, units, dialect)
+    stage = (built := Stages(plan, dialect)).units(with_ids=False)
+    for metric in built.observed:
+        conditions = {name: one for name, (own, one) in units.table.counts_made.items() if own == metric}
+        stage = built.with_counts(stage, metric, conditions)
     stages = {one.name: _commented(one) for one in in_order([stage])}
     queries = (
         sql for layout, by in sums for _, sql in sum_queries(stage, list(layout.slots)[COUNT:], by, dialect)
@@ -43,11 +46,12 @@ def statements(
     return engine.shown(";\n\n".join(with_stages(stages, sql) for sql in queries) + ";")
 
 
-def _translated(engine: Engine, experiment: Experiment, dialect: Dialect) -> UnitPlan:
+def _translated(engine: Engine, units: Units, dialect: Dialect) -> UnitPlan:
     """The plan depends on the data's types and labels. Those are asked here, and replayed in `dialect`."""
-    recorder = _Recorder(engine, engine.dialect)
+    recorder, experiment = _Recorder(engine, engine.dialect), units.experiment
     plan_units(recorder, experiment)
-    return plan_units(_Recorder(engine, dialect, iter(recorder.answers)), experiment)
+    plan = plan_units(_Recorder(engine, dialect, iter(recorder.answers)), experiment)
+    return plan.narrowed(experiment, experiment.window_of(units.plan.metrics[0]))
 
 
 class _Recorder(Engine):

@@ -1,9 +1,10 @@
 """A unit table that lives in an engine. Each answer is one query."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from functools import cached_property
+from itertools import batched
 
 import numpy as np
 
@@ -11,14 +12,15 @@ from undilute import limits
 from undilute.columns import ONE, ZERO, Column
 from undilute.engines.base import Engine
 from undilute.engines.dialect import Dialect
-from undilute.engines.sql import Stage, group_by, nested, same, select
+from undilute.engines.sql import Stage, group_by, in_order, nested, same, select
 from undilute.stats.moments import Array
 from undilute.units.layout import Aggregate
 from undilute.units.sql import render
 from undilute.units.sql.days import day_stages
 from undilute.units.sql.units import Stages
-from undilute.units.table import Grouped, Rows, Schema, UnitTable
+from undilute.units.table import ByGroup, Grouped, Rows, Schema, UnitTable
 
+_GROUPS_AT_ONCE = 8
 _WIDEST_QUERY = 1_000  # PostgreSQL allows 1,664 columns
 
 
@@ -41,11 +43,22 @@ class SqlRows(Rows):
         ]
         return Grouped(found[0][:, : len(by)].astype(int), np.hstack([one[:, len(by) :] for one in found]))
 
-    def quantiles(self, column: Column, levels: list[float]) -> list[float]:
+    def quantiles_by(self, column: Column, by: Sequence[Column], levels: ByGroup) -> ByGroup:
         dialect = self.engine.dialect
-        sql = f"SELECT {dialect.quantiles(dialect.as_double(self._sql(column)), levels)} FROM {self.stage}"
-        [(found,)] = self.engine.fetch(sql, self.stage) if levels else [([],)]
-        return [float(value) for value in found or [0.0] * len(levels)]
+        found: ByGroup = {}
+        keys = {f"k{place}": self._sql(one) for place, one in enumerate(by)}
+        inner = nested(select(keys | {"v": dialect.as_double(self._sql(column))}, self.stage), "valued")
+        for some in batched(
+            levels, _GROUPS_AT_ONCE, strict=False
+        ):  # each group is asked for all their levels
+            every = np.unique(np.concatenate([levels[key] for key in some]))
+            among = (" AND ".join(["TRUE", *map("{} = {}".format, keys, key, strict=True)]) for key in some)
+            sql = select(same(*keys) | {"found": dialect.quantiles("v", every.tolist())}, inner)
+            sql += f" WHERE {' OR '.join(among)} {group_by(list(keys))}"
+            for *key, values in self.engine.fetch(sql, self.stage):
+                if values and values[0] is not None:
+                    found[tuple(key)] = np.array(values, float)[every.searchsorted(levels[tuple(key)])]
+        return found
 
     def _counts(self, labels: Sequence[Column]) -> dict[tuple[str, ...], int]:
         keys = ", ".join(map(self._sql, labels))
@@ -85,16 +98,28 @@ class SqlTable(SqlRows, UnitTable):
     stages: Stages
     schema: Schema
     sizes: Array
+    counts_made: Mapping[str, tuple[str, Column]] = frozendict()
 
     def _over(self, stage: Stage) -> SqlTable:
         return replace(self, stage=stage)
 
     def pooled(self, *, only_control: bool) -> SqlTable:
-        table, sizes = self, self.sizes[:, :1] if only_control else self.sizes
-        if only_control:
-            sql = f"SELECT * FROM {self.stage} WHERE __arm = 0"
-            table = self._over(Stage("_control", "Control's units.", sql, (self.stage,)))
+        table = self.where(self.schema.arm.equals(0)) if only_control else self
+        sizes = self.sizes[:, :1] if only_control else self.sizes
         return replace(table, schema=replace(self.schema, arm=ZERO), sizes=sizes.sum(1, keepdims=True))
+
+    def where(self, condition: Column) -> SqlTable:
+        sql = f"SELECT * FROM {self.stage} WHERE {render.condition(condition, self.engine.dialect)}"
+        return self._over(
+            Stage(f"_some{len(in_order([self.stage]))}", "Some of the units.", sql, (self.stage,))
+        )
+
+    def observed(self, metric: str) -> SqlRows:
+        return SqlRows(self.engine, self.stages.with_values(self.stage, metric))
+
+    def _counted(self, metric: str, conditions: dict[str, Column]) -> SqlTable:
+        made = {**self.counts_made} | {name: (metric, one) for name, one in conditions.items()}
+        return replace(self, stage=self.stages.with_counts(self.stage, metric, conditions), counts_made=made)
 
     def numbered(self, labels: Sequence[Column], values: Sequence[tuple[str, ...]]) -> SqlTable:
         source, place, literal = str(self.stage), "0", self.engine.dialect.literal

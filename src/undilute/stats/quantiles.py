@@ -1,0 +1,182 @@
+"""From each arm's adjusted share above a threshold to its quantile, and to an interval for their difference.
+
+An arm's value is read off its own quantile function Q, at the level less the adjustment. Its error is the
+share's error times Q's slope. Where values are tied Q has steps and no slope, so the test is inverted over
+the values that occur. Arrays have a leading axis of views, such as segments.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from undilute.stats.distributions import normal_score
+from undilute.stats.inference import SIDES, Welch, fieller
+from undilute.stats.moments import Array, divide
+
+_NEAR = 2.0 ** np.arange(-16, 1)  # offsets of a level, to find the values on either side of it
+_STEP, _FARTHEST = 0.1, 8.0  # of the grid on which Q is known, in standard errors
+GRID = np.linspace(-_FARTHEST, _FARTHEST, round(2 * _FARTHEST / _STEP) + 1)
+_MIDDLE, _SLOPE = len(GRID) // 2, round(2 / _STEP)  # the slope is taken over two standard errors each way
+_ROUND = np.linspace(0, 2 * math.pi, 120, endpoint=False)
+_SLACK = 1e-10  # engines differ in a sum's last digits, which must not move a value across a threshold
+
+
+def around(level: Array) -> Array:
+    """The level, then ever lower ones, then ever higher ones, along a new last axis."""
+    return np.asarray(np.clip(level[..., None] + np.concatenate([[0.0], -_NEAR, _NEAR]), 0.0, 1.0))
+
+
+def _sides(values: Array) -> tuple[Array, Array, Array]:
+    """Of Q at `around`: the value, and which of those below and above differ from it."""
+    value, below, above = np.split(values, [1, 1 + len(_NEAR)], -1)
+    slack = _SLACK * np.abs(value)
+    return value[..., 0], below < value - slack, above > value + slack
+
+
+def threshold(values: Array) -> Array:
+    """From Q at `around`. Tied values go to the side that leaves the share nearer to the level."""
+    value, lower, higher = _sides(np.nan_to_num(values, posinf=1e300, neginf=-1e300))
+    rounded = np.array([float(f"{one:.12g}") for one in value.ravel()]).reshape(value.shape)
+    return np.asarray(
+        rounded + np.where(lower.sum(-1) > higher.sum(-1), -_SLACK, _SLACK) * np.fmax(np.abs(rounded), 1e-290)
+    )
+
+
+def _gap(values: Array) -> Array:
+    """From Q at `around`: how far the nearest other value is, or NaN if there is none."""
+    value, lower, higher = _sides(values)
+    gaps = np.where(
+        np.concatenate([lower, higher], -1), np.abs(values[..., 1:] - value[..., None]), np.inf
+    ).min(-1)
+    return np.where(np.isfinite(gaps), gaps, np.nan)
+
+
+class Tangent(NamedTuple):
+    value: float
+    threshold: float
+    slope: float
+    step: float  # to the next value, if ties leave no slope nearby
+
+
+def tangent(level: float, values: Array, units: int) -> Tangent:
+    """From Q at `around`. The slope is over about two standard errors, or as much further as it takes."""
+    values, levels = np.nan_to_num(values, posinf=1e300, neginf=-1e300), around(np.array(level))
+    rises, runs = (one[1 + len(_NEAR) :] - one[1 : 1 + len(_NEAR)] for one in (values, levels))
+    first = min(int(_NEAR.searchsorted(1.5 * math.sqrt(level * (1 - level) / units))), len(_NEAR) - 1)
+    rising = first + int(np.argmax(rises[first:] > _SLACK * abs(values[0])))
+    slope, step = (
+        float(f"{rises[rising] / runs[rising]:.10g}"),
+        float(rises[rising]) if rising > first else 0.0,
+    )
+    return Tangent(float(values[0]), float(threshold(values)), slope, step)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One arm's quantile function, about the level that the adjustment leads to."""
+
+    level: Array
+    se: Array  # of the share
+    near: Array  # Q at `around(level)`
+    grid: Array  # Q at GRID standard errors from the level
+
+    @property
+    def value(self) -> Array:
+        return self.near[:, 0]
+
+    @cached_property
+    def error(self) -> Array:
+        """Of the value."""
+        low, high = (np.clip(self.level + side * _SLOPE * _STEP * self.se, 0, 1) for side in SIDES)
+        return divide(self.grid[:, _MIDDLE + _SLOPE] - self.grid[:, _MIDDLE - _SLOPE], high - low) * self.se
+
+    @cached_property
+    def tied(self) -> Array:
+        window = slice(_MIDDLE - _SLOPE, _MIDDLE + _SLOPE + 1)
+        levels = (self.level[:, None] + self.se[:, None] * GRID)[:, window]
+        inside = (levels[:, :-1] >= 0) & (levels[:, 1:] <= 1)
+        flat = np.diff(self.grid[:, window]) <= _SLACK * np.abs(self.value[:, None])
+        return np.asarray((flat & inside).any(1))
+
+    def bounded(self, margin: Array) -> Array:
+        """Whether there are values as far out as the interval needs. A tied end is taken for the scale's."""
+        return np.asarray(self.tied | (margin * self.se <= np.minimum(self.level, 1 - self.level)))
+
+    def at(self, errors: Array, side: float) -> Array:
+        """Q at these many standard errors, at the grid's next point on this side."""
+        places = _MIDDLE + side * np.ceil(side * errors / _STEP - 1e-9)
+        return np.take_along_axis(self.grid, np.clip(places, 0, len(GRID) - 1).astype(int), 1)
+
+
+class QuantileEstimate:
+    """One variant against control. It answers as an `Estimate` does."""
+
+    tail_tests, weighted_by_outcomes = frozenset[int](), False
+
+    def __init__(
+        self,
+        control: Reading,
+        variant: Reading,
+        correlation: Array,
+        shares: Welch,
+        counts: list[Array],
+        arm: int,
+    ) -> None:
+        """`shares` is the test of the arms' shares at one threshold, for its degrees of freedom."""
+        self._control, self._variant, self._shares, self.counts = control, variant, shares, counts
+        self.values, self.effect = (control.value, variant.value), variant.value - control.value
+        self.lift = divide(self.effect, np.abs(control.value), np.nan)
+        self.enough: Array = np.asarray(shares.fit.comparable(arm).any(-1))
+        self._correlation, self._tied = np.clip(correlation, -1, 1), control.tied | variant.tied
+        self._shared = self._correlation * control.error * variant.error
+        variance = np.maximum(control.error**2 + variant.error**2 - 2 * self._shared, 0.0)
+        usual = np.full(len(variance), 1.959964)
+        se = np.where(self._tied, np.diff(self._inverted(usual)[0])[:, 0] / (2 * usual), np.sqrt(variance))
+        self.se = np.where(self.enough & (se > 0), se, np.nan)
+
+    def never_negative(self, item: int) -> bool:
+        return bool(min(one.near[item].min() for one in (self._control, self._variant)) >= 0)
+
+    def intervals(self, bound: Array) -> tuple[Array, Array]:
+        margin, control = self._shares.margin(bound), self._control
+        effects = self.effect[:, None] + (margin * self.se)[:, None] * SIDES
+        with_base = np.sign(control.value) * (self._shared - control.error**2)
+        lifts = fieller(self.effect, np.abs(control.value), (self.se**2, with_base, control.error**2), margin)
+        known = control.bounded(margin) & self._variant.bounded(margin) & np.isfinite(self.se)
+        effects, lifts = (
+            np.where(known[:, None], np.where(self._tied[:, None], tied, smooth), np.nan)
+            for tied, smooth in zip(self._inverted(margin), (effects, lifts), strict=True)
+        )
+        return effects, lifts
+
+    def _inverted(self, margin: Array) -> tuple[Array, Array]:
+        """The effects and lifts over every pair of shares that is within the margin of the estimates."""
+        turn = np.arccos(np.nan_to_num(self._correlation))[:, None]
+        own, theirs = (np.nan_to_num(margin)[:, None] * np.cos(_ROUND + angle) for angle in (0 * turn, turn))
+        # An interval of no width would claim more than the steps can show.
+        half = np.fmin(_gap(self._control.near), _gap(self._variant.near)) / 2
+        half = np.where(np.isnan(half), np.abs(self.effect) / 2, half)
+        effects, lifts = [], []
+        for side in SIDES:
+            base = self._control.at(theirs, -side)
+            gaps = self._variant.at(own, side) - base
+            gaps = side * np.maximum(side * gaps, (side * self.effect + half)[:, None])
+            clear = (base * self._control.value[:, None] > 0).all(1)
+            effects.append(side * (side * gaps).max(1))
+            lifts.append(np.where(clear, side * (side * divide(gaps, np.abs(base))).max(1), np.nan))
+        return np.column_stack(effects), np.column_stack(lifts)
+
+    def score(self) -> Array:
+        """The normal score of no effect. With ties, it is from the widest margin that leaves 0 out."""
+        t = self.effect / self.se
+        if self._tied.any():
+            margins = np.arange(0, _FARTHEST + _STEP / 2, _STEP / 2)
+            ends = np.array([self._inverted(np.full(len(t), one))[0] for one in margins])
+            widest = (margins[:, None] * (ends.prod(-1) > 0)).max(0)
+            t = np.where(self._tied, np.sign(t) * widest, t)
+        score = normal_score(t / np.sqrt(self._shares.inflation), self._shares.degrees)
+        usual = self._shares.margin(np.full(len(t), 1.959964))
+        return np.where(self._control.bounded(usual) & self._variant.bounded(usual), score, 0 * score)
