@@ -82,15 +82,15 @@ class Site:
             "metrics": self.metrics,
             "analysis": analysis,
         }
-        return undilute.analyze(spec, tables).effects
+        return undilute.analyze(spec, tables, threads=1).effects
 
     def truth(self):
-        """Each metric under control and under treatment, on the same 1.2 million users."""
+        """Each metric under control and under treatment, on the same 600,000 users."""
         if not self.lift:
             return dict.fromkeys(self.metrics, (1, 1))
         plain, values = replace(self, triggers=None), []
         for treated in (0, 1):
-            rows = plain.analyze(replace(self, share=0.99).draw(10**6, 1_200_000 // self.users, treated))
+            rows = plain.analyze(replace(self, share=0.99).draw(10**6, 600_000 // self.users, treated))
             values.append([one.variant_value for one in rows if one.method == "raw"])
         return dict(zip(self.metrics, zip(*values, strict=True), strict=True))
 

@@ -107,6 +107,20 @@ def sessions(folder, size):
     race(f"{shape[1]:,} events", works.triggered, folder, *shape, peers=("DuckDB", "Polars"), scan=False)
 
 
+def kinds(folder, size):
+    """Each kind against a sum, on 10 million events of a million users; a quantile against a bootstrap."""
+    relative(works.kind, [*works.KINDS, "ratio_of"], folder, size(1_000_000), size(10_000_000), repeats=3)
+    race(
+        "p95 of 10M rows of 100,000 users",
+        works.quantile,
+        folder,
+        size(100_000),
+        size(10_000_000),
+        scan=False,
+        repeats=1,
+    )
+
+
 def month(folder, size):
     """30 days and 50 segments, on 10 million events of a million users."""
     name = "30 days and 50 segments"
@@ -199,6 +213,7 @@ TOPICS = [
     small,
     events,
     sessions,
+    kinds,
     month,
     growth,
     splits,

@@ -186,6 +186,37 @@ def triggered(who, folder, users, rows):
     return lambda: tea(metrics, by_hand(*paths))
 
 
+KINDS = {
+    "sum": {"sum": "amount"},
+    "24 hours": {"any": "clicked", "follow": "24h"},
+    "retention": {"any": "true", "after": "7d", "follow": "8d"},
+    "distinct": {"distinct": "CAST(happened_at AS DATE)"},
+    "at_least": {"count": "*", "at_least": 2},
+    "funnel": {"funnel": ["clicked", "amount > 10", "eligible"]},
+    "quantile of rows": {"quantile": ["amount", 0.95]},
+    "quantile of units": {"sum": "amount", "quantile": 0.5},
+}
+
+
+def kind(name, folder, users, rows):
+    """One metric with history. `ratio_of` comes with the two that it is made of."""
+    metrics = {key: {"events": "log"} | own for key, own in KINDS.items() if key == name}
+    spec = data.spec(*data.logs(folder, users, rows))
+    metrics = metrics or spec["metrics"] | {name: {"ratio_of": list(spec["metrics"])}}
+    return lambda: analyze(spec | {"metrics": metrics})
+
+
+def quantile(who, folder, users, rows):
+    """The p95 of a log's rows for us, and of only one value per user for the bootstrap."""
+    if who == "undilute":
+        run = kind("quantile of rows", folder, users, rows)
+        return lambda: run() and None
+    import tea_tasting as tt
+
+    values = frame(data.table(folder, users), "Polars").select("variant", "y0")
+    return lambda: tt.Experiment(y0=tt.Quantile("y0", 0.95, batch=20)).analyze(values) and None
+
+
 def small_job(_, folder):
     """600 users with a trigger, segments, days and all methods."""
     spec = data.spec(*data.logs(folder, 600, 18_000), strata="auto")

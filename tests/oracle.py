@@ -5,7 +5,7 @@ Variances come from each unit's influence, by numerical differentiation, not fro
 
 import numpy as np
 import pandas as pd
-from scipy import optimize, stats
+from scipy import optimize, special, stats
 
 DAY = pd.Timedelta(days=1)
 
@@ -185,5 +185,6 @@ def quantile(level, values, owners, variants, covariates=None):
         se, centre = np.sqrt(each @ each), level + top / bottom - np.mean(mine > threshold)
         low, value, high = np.quantile(mine, centre + se * np.array([-2, 0, 2]))
         found.append(value)
-        influences.append(each * (high - low) / (4 * se))
+        odds = special.logit(centre + 2 * se) - special.logit(centre - 2 * se)
+        influences.append(each * (high - low) / odds / (centre * (1 - centre)))
     return *found, np.linalg.norm(influences[1] - influences[0])

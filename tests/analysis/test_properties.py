@@ -141,7 +141,7 @@ def test_shifting_a_metric_leaves_its_effect(shift, kind):
 
 def covariates(tables, folder):
     with connect(None, tables, folder, "UTC") as engine:
-        plan = plan_analysis(engine, load(with_history(spec_of())))
+        [plan] = plan_analysis(engine, load(with_history(spec_of()))).ready
         columns = [column for metric in plan.metrics for column in metric.known]
         return sorted(plan.units.table.read(columns).round(9).tolist())
 

@@ -1,3 +1,5 @@
+import numpy as np
+import pandas as pd
 import pytest
 import scenes
 from support import arms, codes, row
@@ -64,3 +66,49 @@ def test_calibration_on_online_retail(datasets):
         one.false_losses < 0.05 and one.false_wins < 0.05 and one.coverage > 0.92 for one in rows.values()
     )
     assert rows["typical"].traffic_multiple > 1.7 * rows["cuped"].traffic_multiple > 4
+
+
+def test_repeat_purchase_products_and_spend_quantiles_on_online_retail(datasets):
+    path = datasets / "online_retail.parquet"
+    orders = pd.read_parquet(path).dropna(subset="CustomerID")
+    customers = pd.DataFrame({"CustomerID": orders["CustomerID"].unique()})
+    customers["variant"] = np.random.default_rng(0).choice(["control", "treatment"], len(customers))
+    spend = {"events": "orders", "sum": "Quantity * UnitPrice"}
+    spec = {
+        "assignments": {"table": "customers", "unit": "CustomerID", "variant": "variant"},
+        "window": {"start": "2011-06-06", "end": "2011-12-03", "history": "180d"},
+        "events": {"orders": {"table": str(path), "time": "InvoiceDate"}},
+        "metrics": {
+            "repeat": {"events": "orders", "distinct": "InvoiceNo", "at_least": 2, "follow": "30d"},
+            "products": {"events": "orders", "distinct": "StockCode"},
+            "median": spend | {"quantile": 0.5},
+            "p90": spend | {"quantile": 0.9},
+        },
+    }
+    result, control = (
+        undilute.analyze(spec, {"customers": customers}),
+        customers.query("variant == 'control'"),
+    )
+    during = orders[orders["InvoiceDate"].between("2011-06-06", "2011-12-03", "left")]
+
+    def each(values, rows, how):
+        return (
+            values[rows.index]
+            .groupby(rows["CustomerID"])
+            .agg(how)
+            .reindex(control["CustomerID"], fill_value=0)
+        )
+
+    spent = each(orders["Quantity"] * orders["UnitPrice"], during, "sum")
+    expected = {
+        "repeat": (
+            each(orders["InvoiceNo"], during[during["InvoiceDate"] < "2011-07-06"], "nunique") >= 2
+        ).mean(),
+        "products": each(orders["StockCode"], during, "nunique").mean(),
+        "median": spent.median(),
+        "p90": spent.quantile(0.9),
+    }
+    for name, value in expected.items():
+        assert row(result, "raw", name).control_value == pytest.approx(value)
+        assert row(result, metric=name).ci[0] < 0 < row(result, metric=name).ci[1]
+        assert row(result, metric=name).variance_reduction > 0

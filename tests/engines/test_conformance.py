@@ -255,10 +255,7 @@ SPECS = {
     ),
     "further kinds": with_history(
         two_sources(
-            {
-                name: FURTHER[name]
-                for name in ("at_least", "funnel", "orders", "ratio_of", "retained")
-            }
+            {name: FURTHER[name] for name in ("at_least", "funnel", "orders", "ratio_of", "retained")}
             | {"days": {"events": "e", "distinct": "CAST(day AS DATE)", "where": "clicked"}},
             trigger={"events": "e", "when": "fired"},
         )

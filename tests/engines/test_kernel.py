@@ -1,17 +1,19 @@
 """The kernel gives SQL's answers, on ids and sizes that the conformance suite does not have."""
 
+import gc
 import os
 import subprocess
 import sys
 import tempfile
 import uuid
+import weakref
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from support import METRICS, arms, assert_same, flat, logs, spec_of, use_kernel, with_history
+from support import METRICS, QUANTILES, arms, assert_same, flat, logs, spec_of, use_kernel, with_history
 
 import undilute
 from undilute import loops
@@ -134,3 +136,13 @@ def test_a_small_job_does_not_import_numba(tmp_path):
     printed = subprocess.check_output([sys.executable, "-c", script, "demo", str(tmp_path)], text=True)
     assert "duckdb" in printed.split()
     assert "numba" not in printed.split()
+
+
+def test_its_arrays_are_freed_at_once(monkeypatch):
+    folds = use_kernel(monkeypatch)
+    gc.disable()
+    try:
+        undilute.analyze(SPEC | {"metrics": {"sum": METRICS["sum"], "p90": QUANTILES["rows"]}}, TABLES)
+        assert weakref.ref(folds.pop())() is None
+    finally:
+        gc.enable()

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,10 +15,20 @@ from undilute.metrics.outcome import Quantile
 from undilute.stats import quantiles
 from undilute.stats.delta import Quantity
 from undilute.stats.estimator import Fit
-from undilute.stats.inference import Welch
-from undilute.stats.moments import COUNTED, DENOMINATOR, NUMERATOR, Array, divide
-from undilute.stats.quantiles import GRID, QuantileEstimate, Reading
+from undilute.stats.inference import FEW_TRIGGERED, Estimate
+from undilute.stats.leverage import Hidden
+from undilute.stats.moments import DENOMINATOR, NUMERATOR, Array, divide
+from undilute.stats.quantiles import QuantileEstimate, Reading
 from undilute.units.table import UnitTable
+
+
+class _Share(NamedTuple):
+    """An arm's adjusted share above its threshold."""
+
+    fit: Fit
+    share: Quantity
+    level: Array  # at which to read the arm's own quantile function
+    se: Array
 
 
 class QuantileFit:
@@ -43,27 +54,28 @@ class QuantileFit:
 
     def _summaries(self, levels: dict[int, Array]) -> list[Summary]:
         """For each arm: every unit's share above that arm's value at this level."""
-        found, view = (
-            self._read({arm: quantiles.around(own) for arm, own in levels.items()}),
-            (*self.grouping.keys, ZERO)[0],
-        )
-        thresholds = [
-            choice(view, self.views, list(map(constant, quantiles.threshold(own).tolist())))
-            for own in found.values()
-        ]
+        view, thresholds = self.grouping.keys[0] if self.grouping.keys else ZERO, []
+        for values in self._read({arm: quantiles.around(own) for arm, own in levels.items()}).values():
+            thresholds.append(
+                choice(view, self.views, list(map(constant, quantiles.threshold(values).tolist())))
+            )
         table, outcomes = columns.above(self.table, self.quantile, thresholds)
-        recipes = [
-            replace(recipe_of(self.method, replace(self.metric, outcome=one)), watches_tail=False)
-            for one in outcomes
-        ]
+        recipes = [recipe_of(self.method, replace(self.metric, outcome=one)) for one in outcomes]
         return list(map(summarise(table, recipes, self.grouping).__getitem__, recipes))
 
-    def _level(self, fit: Fit, share: Quantity, arm: int) -> Array:
-        """If adjusting puts more of the arm's values above the threshold, its quantile is higher."""
-        totals = fit.moments.total[:, arm].sum(1)
-        return np.asarray(
-            self.quantile.level + share.value - divide(totals[:, NUMERATOR], totals[:, DENOMINATOR])
-        )
+    def _share(self, summary: Summary, arm: int, variant: int) -> _Share:
+        """Of one arm, in the comparison of this variant."""
+        fit, level = summary.fit.for_arm(variant), self.quantile.level
+        share, totals = fit.ratio(NUMERATOR, arm), fit.moments.total[:, arm].sum(1)
+        variance = np.maximum(fit.covariance(share, share), 0)
+        # Only the units in the tail fit θ, so there are few of them long after there are many that trigger.
+        few = np.flatnonzero(fit.evidence.sum((1, 2)) * min(level, 1 - level) <= FEW_TRIGGERED)
+        if fit.fitting.structural and fit.fitting.theta == "pooled" and len(few):
+            hidden = Hidden.of(fit, few, summary.extremes)
+            share, variance = hidden.restored(share), variance + hidden.variance(share)
+        # If adjusting puts more of the arm's values above the threshold, its quantile is higher.
+        moved = share.value - divide(totals[:, NUMERATOR], totals[:, DENOMINATOR])
+        return _Share(fit, share, level + moved, np.sqrt(variance))
 
     @cached_property
     def summaries(self) -> list[Summary]:
@@ -72,30 +84,17 @@ class QuantileFit:
         # A trigger leaves so little noise, and a ramp or weights can move a value so far, that the first
         # thresholds are too rough.
         if recipe.structural or recipe.weights or self.table.phases > 1:
-            fits = [one.fit.for_arm(max(arm, 1)) for arm, one in enumerate(found)]
             found = self._summaries(
-                {arm: self._level(fit, fit.ratio(NUMERATOR, arm), arm) for arm, fit in enumerate(fits)}
+                {arm: self._share(one, arm, arm or 1).level for arm, one in enumerate(found)}
             )
         return found
 
     def estimate(self, arm: int) -> QuantileEstimate:
-        fits = {one: self.summaries[one].fit.for_arm(arm) for one in (0, arm)}
-        shares = {one: fit.ratio(NUMERATOR, one) for one, fit in fits.items()}
-        errors = {one: np.sqrt(np.maximum(fits[one].covariance(own, own), 0)) for one, own in shares.items()}
-        levels = {one: self._level(fits[one], own, one) for one, own in shares.items()}
-        asked = {
-            one: np.hstack([quantiles.around(own), own[:, None] + errors[one][:, None] * GRID])
-            for one, own in levels.items()
-        }
-        control, variant = (
-            Reading(levels[one], errors[one], *np.hsplit(values + 0 * levels[one][:, None], [-len(GRID)]))
-            for one, values in self._read(asked).items()
-        )
-        joint = self.summaries[0].joint_moments(self.summaries[arm])
-        correlation = divide(fits[0].covariance_with(shares[0], shares[arm], joint), errors[0] * errors[arm])
-        test = Welch(fits[arm], shares[arm] - fits[arm].ratio(NUMERATOR, 0))
-        counts = [
-            np.rint((fit.moments.total[:, one, :, COUNTED] * fit.compared).sum(-1))
-            for one, fit in fits.items()
-        ]
-        return QuantileEstimate(control, variant, correlation, test, counts, arm)
+        shares = {one: self._share(self.summaries[one], one, arm) for one in (0, arm)}
+        found = self._read({one: Reading.levels(own.level, own.se) for one, own in shares.items()})
+        before, after = (Reading.of(own.level, own.se, found[one]) for one, own in shares.items())
+        (control, variant), joint = shares.values(), self.summaries[0].joint_moments(self.summaries[arm])
+        shared = control.fit.covariance_with(control.share, variant.share, joint)
+        summary = self.summaries[arm]
+        test = summary.estimate(arm) if summary.recipe.structural else Estimate(summary.fit, arm)
+        return QuantileEstimate(before, after, divide(shared, control.se * variant.se), test)

@@ -102,19 +102,13 @@ class Estimate(Welch):
         few = np.flatnonzero(self.enough & (self.fit.evidence.sum((1, 2)) <= FEW_TRIGGERED))
         if not len(few):
             return
-        cells, was = self.fit.moments.count.shape, self.comparison
-        shifts, squares = np.zeros((*cells, 2)), np.zeros((*cells, 2, 2))
-        for item in few.tolist():
-            shifts[item], squares[item] = leverage.hidden(self.fit, item, tails.extremes(item))
-
-        def moved(one: Quantity) -> Quantity:
-            return one.valued(one.value + (one.by_mean[..., :2] * shifts).sum((1, 2, 3)))
-
-        control, variant, effect, base = map(moved, (was.control, was.variant, was.effect, was.base))
+        hidden, was = leverage.Hidden.of(self.fit, few, tails.extremes), self.comparison
+        control, variant, effect, base = map(
+            hidden.restored, (was.control, was.variant, was.effect, was.base)
+        )
         self.comparison = replace(was, control=control, variant=variant, effect=effect, base=base)
         self.quantity, self.effect, self._restored = effect, effect.value, effect.value - self.effect
-        slopes = effect.by_mean[..., :2]
-        self.se = np.sqrt(self.se**2 + np.einsum("basu,basuv,basv->b", slopes, squares, slopes))
+        self.se = np.sqrt(self.se**2 + hidden.variance(effect))
 
     @property
     def values(self) -> tuple[Array, Array]:

@@ -3,15 +3,42 @@
 Leaving a unit out of its own θ turns its residual e into e / (1 − h), with h its leverage.
 """
 
+from collections.abc import Callable
+from dataclasses import dataclass
+
 import numpy as np
 
+from undilute.stats.delta import Quantity
 from undilute.stats.estimator import Fit
 from undilute.stats.moments import COVARIATES, DENOMINATOR, Array, divide, pseudo_inverse
 from undilute.stats.tails.residuals import Extremes
 
 
-def hidden(fit: Fit, item: int, extremes: Extremes) -> tuple[Array, Array]:
-    """What these units add to each cell's means of (y, d), and to those means' covariance."""
+@dataclass(frozen=True)
+class Hidden:
+    """What units hid from each cell's means of (y, d), and from those means' covariance."""
+
+    shifts: Array
+    squares: Array
+
+    @classmethod
+    def of(cls, fit: Fit, items: Array, extremes: Callable[[int], Extremes]) -> Hidden:
+        """In these batch items."""
+        cells = fit.moments.count.shape
+        shifts, squares = np.zeros((*cells, 2)), np.zeros((*cells, 2, 2))
+        for item in items.tolist():
+            shifts[item], squares[item] = _of_item(fit, item, extremes(item))
+        return cls(shifts, squares)
+
+    def restored(self, one: Quantity) -> Quantity:
+        return one.valued(one.value + (one.by_mean[..., :2] * self.shifts).sum((1, 2, 3)))
+
+    def variance(self, one: Quantity) -> Array:
+        slopes = one.by_mean[..., :2]
+        return np.asarray(np.einsum("basu,basuv,basv->b", slopes, self.squares, slopes))
+
+
+def _of_item(fit: Fit, item: int, extremes: Extremes) -> tuple[Array, Array]:
     moments, arms, strata = fit.moments[item], extremes.arms, fit.slots[item, extremes.strata]
     inverse, _ = pseudo_inverse(moments.cross.sum(0)[:, COVARIATES, COVARIATES], fit.usable[item])
     centred = extremes.columns - moments.mean[arms, strata]

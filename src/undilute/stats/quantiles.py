@@ -13,14 +13,17 @@ from typing import NamedTuple
 import numpy as np
 
 from undilute.stats.distributions import normal_score
-from undilute.stats.inference import SIDES, Welch, fieller
+from undilute.stats.inference import SIDES, Estimate, fieller
 from undilute.stats.moments import Array, divide
 
 _NEAR = 2.0 ** np.arange(-16, 1)  # offsets of a level, to find the values on either side of it
 _STEP, _FARTHEST = 0.1, 8.0  # of the grid on which Q is known, in standard errors
-GRID = np.linspace(-_FARTHEST, _FARTHEST, round(2 * _FARTHEST / _STEP) + 1)
-_MIDDLE, _SLOPE = len(GRID) // 2, round(2 / _STEP)  # the slope is taken over two standard errors each way
+_GRID = np.linspace(-_FARTHEST, _FARTHEST, round(2 * _FARTHEST / _STEP) + 1)
+_MIDDLE, _SLOPE = len(_GRID) // 2, round(2 / _STEP)  # the slope is taken over two standard errors each way
+_EDGE = 0.1  # of a tail, which stands for the last value's share of it
 _ROUND = np.linspace(0, 2 * math.pi, 120, endpoint=False)
+_USUAL = 1.959964  # a normal score
+_LEAST_STRETCH = 0.6
 _SLACK = 1e-10  # engines differ in a sum's last digits, which must not move a value across a threshold
 
 
@@ -81,7 +84,17 @@ class Reading:
     level: Array
     se: Array  # of the share
     near: Array  # Q at `around(level)`
-    grid: Array  # Q at GRID standard errors from the level
+    grid: Array  # Q at _GRID standard errors from the level
+
+    @staticmethod
+    def levels(level: Array, se: Array) -> Array:
+        """Where Q must be known."""
+        return np.hstack([around(level), level[:, None] + se[:, None] * _GRID])
+
+    @classmethod
+    def of(cls, level: Array, se: Array, values: Array) -> Reading:
+        """From Q at `levels`."""
+        return cls(level, se, *np.hsplit(np.where(np.isnan(level)[:, None], np.nan, values), [-len(_GRID)]))
 
     @property
     def value(self) -> Array:
@@ -89,14 +102,19 @@ class Reading:
 
     @cached_property
     def error(self) -> Array:
-        """Of the value."""
-        low, high = (np.clip(self.level + side * _SLOPE * _STEP * self.se, 0, 1) for side in SIDES)
-        return divide(self.grid[:, _MIDDLE + _SLOPE] - self.grid[:, _MIDDLE - _SLOPE], high - low) * self.se
+        """Of the value. The slope is taken against the log odds, on which a tail's Q is nearly straight."""
+        level = np.clip(self.level, 1e-12, 1 - 1e-12)
+        ends = level + _SLOPE * _STEP * self.se * SIDES[:, None]
+        low, high = np.clip(ends, level * _EDGE, 1 - (1 - level) * _EDGE)
+        run = np.log(high / low * (1 - low) / (1 - high)) * level * (1 - level)
+        return np.asarray(
+            divide(self.grid[:, _MIDDLE + _SLOPE] - self.grid[:, _MIDDLE - _SLOPE], run) * self.se
+        )
 
     @cached_property
     def tied(self) -> Array:
         window = slice(_MIDDLE - _SLOPE, _MIDDLE + _SLOPE + 1)
-        levels = (self.level[:, None] + self.se[:, None] * GRID)[:, window]
+        levels = (self.level[:, None] + self.se[:, None] * _GRID)[:, window]
         inside = (levels[:, :-1] >= 0) & (levels[:, 1:] <= 1)
         flat = np.diff(self.grid[:, window]) <= _SLACK * np.abs(self.value[:, None])
         return np.asarray((flat & inside).any(1))
@@ -108,7 +126,7 @@ class Reading:
     def at(self, errors: Array, side: float) -> Array:
         """Q at these many standard errors, at the grid's next point on this side."""
         places = _MIDDLE + side * np.ceil(side * errors / _STEP - 1e-9)
-        return np.take_along_axis(self.grid, np.clip(places, 0, len(GRID) - 1).astype(int), 1)
+        return np.take_along_axis(self.grid, np.clip(places, 0, len(_GRID) - 1).astype(int), 1)
 
 
 class QuantileEstimate:
@@ -116,35 +134,40 @@ class QuantileEstimate:
 
     tail_tests, weighted_by_outcomes = frozenset[int](), False
 
-    def __init__(
-        self,
-        control: Reading,
-        variant: Reading,
-        correlation: Array,
-        shares: Welch,
-        counts: list[Array],
-        arm: int,
-    ) -> None:
-        """`shares` is the test of the arms' shares at one threshold, for its degrees of freedom."""
-        self._control, self._variant, self._shares, self.counts = control, variant, shares, counts
+    def __init__(self, control: Reading, variant: Reading, correlation: Array, shares: Estimate) -> None:
+        """`shares` compares the arms at the variant's threshold, and knows how few and skewed units are."""
+        self._control, self._variant, self._shares, self.counts = control, variant, shares, shares.counts
         self.values, self.effect = (control.value, variant.value), variant.value - control.value
         self.lift = divide(self.effect, np.abs(control.value), np.nan)
-        self.enough: Array = np.asarray(shares.fit.comparable(arm).any(-1))
+        self.enough: Array = shares.enough
         self._correlation, self._tied = np.clip(correlation, -1, 1), control.tied | variant.tied
         self._shared = self._correlation * control.error * variant.error
         variance = np.maximum(control.error**2 + variant.error**2 - 2 * self._shared, 0.0)
-        usual = np.full(len(variance), 1.959964)
+        usual = np.full(len(variance), _USUAL)
         se = np.where(self._tied, np.diff(self._inverted(usual)[0])[:, 0] / (2 * usual), np.sqrt(variance))
         self.se = np.where(self.enough & (se > 0), se, np.nan)
 
     def never_negative(self, item: int) -> bool:
         return bool(min(one.near[item].min() for one in (self._control, self._variant)) >= 0)
 
+    @cached_property
+    def _stretch(self) -> Array:
+        """How much further than Welch's the tail-aware interval reaches, below and above."""
+        shares, usual = self._shares, np.full(len(self.se), _USUAL)
+        ends = (shares.intervals(usual)[0] - shares.effect[:, None]) * SIDES
+        return np.asarray(np.fmax(ends / (shares.margin(usual) * shares.se)[:, None], _LEAST_STRETCH))
+
     def intervals(self, bound: Array) -> tuple[Array, Array]:
         margin, control = self._shares.margin(bound), self._control
-        effects = self.effect[:, None] + (margin * self.se)[:, None] * SIDES
-        with_base = np.sign(control.value) * (self._shared - control.error**2)
-        lifts = fieller(self.effect, np.abs(control.value), (self.se**2, with_base, control.error**2), margin)
+        margins = margin[:, None] * self._stretch
+        effects = self.effect[:, None] + margins * self.se[:, None] * SIDES
+        variances = self.se**2, np.sign(control.value) * (self._shared - control.error**2), control.error**2
+        lifts = np.column_stack(
+            [
+                fieller(self.effect, np.abs(control.value), variances, own)[:, side]
+                for side, own in enumerate(margins.T)
+            ]
+        )
         known = control.bounded(margin) & self._variant.bounded(margin) & np.isfinite(self.se)
         effects, lifts = (
             np.where(known[:, None], np.where(self._tied[:, None], tied, smooth), np.nan)
@@ -171,12 +194,12 @@ class QuantileEstimate:
 
     def score(self) -> Array:
         """The normal score of no effect. With ties, it is from the widest margin that leaves 0 out."""
-        t = self.effect / self.se
+        t = self.effect / self.se / np.where(self.effect > 0, *self._stretch.T)
         if self._tied.any():
             margins = np.arange(0, _FARTHEST + _STEP / 2, _STEP / 2)
             ends = np.array([self._inverted(np.full(len(t), one))[0] for one in margins])
             widest = (margins[:, None] * (ends.prod(-1) > 0)).max(0)
             t = np.where(self._tied, np.sign(t) * widest, t)
         score = normal_score(t / np.sqrt(self._shares.inflation), self._shares.degrees)
-        usual = self._shares.margin(np.full(len(t), 1.959964))
+        usual = self._shares.margin(np.full(len(t), _USUAL))
         return np.where(self._control.bounded(usual) & self._variant.bounded(usual), score, 0 * score)

@@ -138,32 +138,27 @@ class ArrayTable(ArrayRows, UnitTable):
     def kept(self) -> ArrayTable:
         return replace(self, store=stores.remembered(self.store, self.labels))
 
-    @cached_property
-    def _by_key(self) -> Callable[[Column], Array]:
-        """A column with each unit's value in the place of its key, and 0 for the keys of no unit."""
-
-        @cache
-        def placed(column: Column) -> Array:
-            found = None
-            for keys, values in self._each(lambda block: (block[_KEY], block[column]), [_KEY, column]):
-                found = np.zeros(self.origin.keys, values.dtype) if found is None else found
-                found[keys] = values
-            return np.zeros(self.origin.keys) if found is None else found
-
-        return placed
+    def _by_key(self, column: Column) -> Array:
+        """Each unit's value in the place of its key, and 0 for the keys of no unit."""
+        found = None
+        for keys, values in self._each(lambda block: (block[_KEY], block[column]), [_KEY, column]):
+            found = np.zeros(self.origin.keys, values.dtype) if found is None else found
+            found[keys] = values
+        return np.zeros(self.origin.keys) if found is None else found
 
     @cached_property
     def _observed(self) -> dict[str, ArrayRows]:
         return {}
 
     def observed(self, metric: str) -> ArrayRows:
+        # The rows refer to a copy, since a circle of references would keep the arrays after the analysis.
+        by_key, values = cache(replace(self)._by_key), self.origin.observed(metric)
+
         def store(names: list[str]) -> Iterator[Block]:
-            is_member = self._by_key(_KEY.equals(_KEY))
-            theirs = {name: self._by_key(named(name)) for name in names if name not in _OF_A_ROW}
+            is_member = by_key(_KEY.equals(_KEY))
+            theirs = {name: by_key(named(name)) for name in names if name not in _OF_A_ROW}
             theirs |= {} if is_member.all() else {"__member": is_member}
-            for block in self.origin.observed(metric)(
-                sorted({"__key", *_OF_A_ROW.intersection(names)} - {"__member"})
-            ):
+            for block in values(sorted({"__key", *_OF_A_ROW.intersection(names)} - {"__member"})):
                 block.named |= {"__member": True} | {
                     name: one.take(block[_KEY]) for name, one in theirs.items()
                 }
