@@ -17,7 +17,7 @@ from undilute.lab.sato import evaluations, recommenders
 from undilute.lab.sato.markets import load_market
 from undilute.lab.worlds import Search, Whales
 from undilute.stats.multiple import holm
-from undilute.stats.sequential import Bound
+from undilute.stats.sequential import Anytime, Bound
 
 Z = 1.959964
 SPLITS = {"50/50": [0.5, 0.5], "90/10": [0.9, 0.1], "three arms": [0.8, 0.1, 0.1]}
@@ -287,7 +287,7 @@ def peeking(runs):
             looks = estimate(
                 units, units, [[arm[: len(arm) * day // 14] for arm in arms] for day in range(1, 15)], shares
             )
-            bound = Bound(0.05, 7_000).score(looks.fit.units)
+            bound = Anytime(0.05, 7_000).score(looks.fit.units)
             for found, passed in (
                 (ours, looks.score() / bound),
                 (naive, looks.welch_score() / Z),

@@ -20,6 +20,7 @@ from undilute.sources import locations, queries
 from undilute.spec import values
 from undilute.spec.load import Spec, load, located, to_toml
 from undilute.spec.models import Experiment, Source, Window, validated
+from undilute.stats.posterior import Prior
 from undilute.units.sql.explain import what_ran
 lazy from undilute.comparison import rankers
 lazy from undilute.comparison.reading import Request
@@ -57,6 +58,13 @@ def _named_files(experiment: Experiment) -> Iterator[str]:
             yield from locations.find(source.table or "", experiment.folder)
 
 
+def _priors(experiment: Experiment) -> dict[str, Prior]:
+    given = experiment.analysis.prior or {}
+    if isinstance(given, dict):
+        return {name: Prior(one.mean, one.sd) for name, one in given.items()}
+    raise UndiluteError("analysis.prior")
+
+
 def analyze(
     spec: Spec,
     tables: Tables = None,
@@ -83,7 +91,7 @@ def analyze(
         experiment = experiment.changed(analysis=experiment.analysis.model_copy(update={"daily": True}))
     look = _as_of(as_of)
     with _session(experiment, tables, engine, memory=memory, threads=threads) as opened:
-        answer = analyse(opened, experiment, look)
+        answer = analyse(opened, experiment, look, _priors(experiment))
         answer.settings["as_of"] = look and look.isoformat()
         return _result(answer, opened, experiment)
 
@@ -166,6 +174,7 @@ def compare(
     time: str | None = None,
     better: Literal["higher", "lower"] = "higher",
     alpha: float = 0.05,
+    sequential: bool = False,
     end: Moment = None,
     as_of: Moment = None,
     through: Moment = None,
@@ -186,6 +195,7 @@ def compare(
         control: The ranker that the others are compared with.
         prediction: A log column that predicts the outcome, made before the draw.
         unit, item, time: What the outcomes call these columns. A time like `ordered_at` is found unnamed.
+        sequential: Spend α over daily looks up to `end`, so that any of them may name a winner.
         end: The planned end, exclusive. There is no winner until the outcomes are complete up to it.
         as_of: Look at the data as it stood at the end of this day.
         through: The day up to which the outcomes are complete, where they cannot tell.
@@ -204,7 +214,9 @@ def compare(
     window, look = validated(Window, {"timezone": timezone, "end": end}), _as_of(as_of)
     names = {"unit": unit, "item": item} | ({"time": time} if time else {})
     label = None if control is None else values.label(control)
-    request = Request(*sources, outcome, label, prediction, names, Span.of(window, look), better, alpha)
+    request = Request(
+        *sources, outcome, label, prediction, names, Span.of(window, look), better, alpha, sequential
+    )
     opened = connect(
         engine, {**(tables or {}), **frames}, Path(), window.timezone, memory=memory, threads=threads
     )

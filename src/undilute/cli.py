@@ -168,7 +168,7 @@ def _metric_of(text: str) -> dict[str, Any]:
     found = re.fullmatch(r"(.+):(?:median|p(\d+\.?\d*))", text, re.IGNORECASE)
     if found and not 0 < float(found[2] or 50) < 100:
         raise UndiluteError(f"--metric {text}: a percentile lies between 0 and 100, like p99.9.")
-    return {"quantile": [found[1], float(found[2] or 50) / 100]} if found else {"mean": text}
+    return {"mean": found[1], "quantile": float(found[2] or 50) / 100} if found else {"mean": text}
 
 
 def _spec_of_flags(table: str, flags: dict[str, Any]) -> dict[str, Any]:
@@ -252,6 +252,7 @@ def plan(spec: str, **options: Any) -> None:
 )
 @click.option("--alpha", default=0.05, show_default=True, help="The chance of a false alarm.")
 @click.option("--end", metavar="DATE", help="The planned end, exclusive. No winner is named before it.")
+@click.option("--sequential", is_flag=True, help="Let any daily look up to --end name a winner.")
 @as_of
 @click.option("--through", metavar="DATE", help="The day up to which the outcomes are complete.")
 @click.option("--resolution", metavar="STEP", help="What the outcomes' times were rounded down to, like 1d.")

@@ -22,6 +22,7 @@ class Numbers:
     se: float | None = None
     ci: Interval | None = None
     p: float | None = None
+    score: float | None = None  # the test's, as a normal score, before any allowance for looks
     lift: float | None = None
     lift_ci: Interval | None = None
     tail_aware: bool = False
@@ -38,6 +39,35 @@ class Effect(Numbers):
     estimand: str
     variance_reduction: float | None = None
     p_adjusted: float | None = None
+    chance_to_win: float | None = None
+    expected_loss: float | None = None  # in lift
+    expected_lift: float | None = None
+    yearly_effect: float | None = None
+    yearly_ci: Interval | None = None
+
+
+@dataclass
+class Pair:
+    """One variant against another, on the primary metric."""
+
+    variant: str
+    against: str
+    effect: float | None
+    ci: Interval | None
+    p_adjusted: float | None
+
+    def wins(self, sign: int, alpha: float) -> bool:
+        return self.p_adjusted is not None and self.p_adjusted < alpha and sign * (self.effect or 0) > 0
+
+
+@dataclass
+class Guardrail:
+    metric: str
+    variant: str
+    margin: float
+    lift: float | None
+    lift_ci: Interval | None  # each end is a one-sided bound
+    passed: bool | None  # None if it is shown neither to hold nor to fail
 
 
 @dataclass(kw_only=True)
@@ -182,8 +212,20 @@ class Plan:
     units: int | None = None
     days: int | None = None
     units_by_then: int | None = None
+    expected_days: float | None = None  # under α spending, if the lift is real
     detectable_lift: float | None = None
     unavailable: str | None = None
+
+
+@dataclass
+class Duration:
+    """What an experiment of this length would detect."""
+
+    metric: str
+    method: str
+    days: int
+    units: int
+    detectable_lift: float
 
 
 @dataclass(kw_only=True)
@@ -196,6 +238,9 @@ class Answer:
     units: dict[str, int] = field(default_factory=dict)
     settings: dict[str, Any] = field(default_factory=dict)
     verdicts: list[Verdict] = field(default_factory=list)
+    best: list[str] = field(default_factory=list)
+    pairs: list[Pair] = field(default_factory=list)
+    guardrails: list[Guardrail] = field(default_factory=list)
     effects: list[Effect] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
@@ -210,6 +255,7 @@ class Answer:
     rankers: list[Ranker] = field(default_factory=list)
     calibration: list[Calibration] = field(default_factory=list)
     plan: list[Plan] = field(default_factory=list)
+    durations: list[Duration] = field(default_factory=list)
     spec: str | None = None
     sql: str | None = None
     inputs: list[str] = field(default_factory=list)

@@ -16,7 +16,7 @@ lazy from pydantic import TypeAdapter
 from undilute import output
 from undilute.errors import UndiluteError, extra, suggestion
 from undilute.records import FORMAT, Answer
-lazy from undilute.report import charts, html, terminal
+lazy from undilute.report import charts, drawing, html, terminal
 
 File = str | os.PathLike[str]
 _MAIN_TABLE = {"analysis": "effects", "comparison": "effects", "calibration": "calibration", "plan": "plan"}
@@ -61,9 +61,9 @@ class Result(Answer):
 
     def plot(self, path: File | None = None) -> Figure:
         """The report's charts as one Matplotlib figure, which is also saved if `path` is given."""
-        figure = charts.together(self)
+        figure = drawing.draw(charts.charts(self))
         if path is not None:
-            output.write(path, charts.image(figure, Path(path).suffix[1:].lower()), self.inputs)
+            output.write(path, drawing.image(figure, Path(path).suffix[1:].lower()), self.inputs)
         return figure
 
     def _saved(self, text: str, path: File | None) -> str:
@@ -72,7 +72,8 @@ class Result(Answer):
         return text
 
     def _rows(self, section: str | None) -> list[dict[str, Any]]:
-        tables = [field.name for field in fields(self) if isinstance(getattr(self, field.name), list)][:-1]
+        lists = (field.name for field in fields(self) if isinstance(getattr(self, field.name), list))
+        tables = [name for name in lists if name not in ("best", "inputs")]
         if section is not None and section not in tables:
             raise UndiluteError(f"A result has no table {section!r}. {suggestion(section, tables)}")
         return [_flat(_plain(record)) for record in getattr(self, section or _MAIN_TABLE[self.kind])]
@@ -116,7 +117,7 @@ def _flat(record: dict[str, Any]) -> dict[str, Any]:
     """One value to a column: an interval takes two, and a segment becomes text."""
     flat: dict[str, Any] = {}
     for name, value in record.items():
-        if name in ("ci", "lift_ci"):
+        if name in ("ci", "lift_ci", "yearly_ci"):
             flat[f"{name}_low"], flat[f"{name}_high"] = value or (None, None)
         elif isinstance(value, dict):
             flat[name] = ", ".join(f"{key} = {item}" for key, item in value.items())

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from support import METRICS, arms, assert_same_effects, codes, flat, logs, row, spec_of
+from support import FURTHER, METRICS, arms, assert_same_effects, codes, flat, logs, row, spec_of
 
 import undilute
 from undilute import UndiluteError
@@ -89,3 +89,18 @@ def test_totals_stand_for_the_units_that_did_nothing(unit, metric):
 def test_totals_that_do_not_fit_are_refused(totals, metric, said):
     with pytest.raises(UndiluteError, match=said):
         flat({"v": arms(100), "y": range(100)}, {"sum": "y"} | metric, {"totals": totals})
+
+
+@pytest.mark.parametrize(
+    ("values", "first"),
+    [(1e9 + np.arange(900), "up to 1.0000002"), (pd.date_range("2020-01-01", periods=900), "up to 2020-08")],
+)
+def test_bins_have_labels_of_their_own_which_every_window_shares(values, first):
+    tables = logs()
+    tables["a"]["age"] = values
+    metrics = {"orders": {"events": "e", "count": "*"}, "retained": FURTHER["retained"]}
+    segments = [{"by": "age", "quantiles": [0.25, 0.5, 0.75]}]
+    result = undilute.analyze(spec_of(metrics, analysis={"segments": segments}), tables)
+    labels = list(dict.fromkeys(one.segment["age"] for one in result.effects if one.segment))
+    assert len(labels) == 4
+    assert labels[0].startswith(first)

@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import oracle
 import pandas as pd
@@ -135,3 +137,59 @@ def test_the_command_takes_a_median_and_a_percentile(tmp_path):
     (tmp_path / "r.json").write_text(CliRunner().invoke(main, arguments.split()).stdout)
     found = [one.control_value for one in undilute.load(tmp_path / "r.json").effects if one.headline]
     assert found == pytest.approx(table["ms"][table["v"] == "control"].quantile([0.5, 0.975]).tolist())
+
+
+def weighted_medians(y, variants, weights):
+    arms = (variants == "control", variants == "treatment")
+    return [float(np.quantile(y[own], 0.5, weights=weights[own], method="inverted_cdf")) for own in arms]
+
+
+def test_a_ramp_reweighs_each_arms_values():
+    rng = np.random.default_rng(0)
+    late = rng.random(40_000) < 0.5
+    share = np.where(late, 0.5, 0.1)
+    variants, y = np.where(rng.random(len(late)) < share, "treatment", "control"), rng.normal(10 + 3 * late)
+    phases = [
+        {"start": "2026-02-01", "split": {"control": 90, "treatment": 10}},
+        {"start": "2026-02-03", "split": {"control": 50, "treatment": 50}},
+    ]
+    table = {"v": variants, "y": y, "at": at(2 * (late + 0.99 * rng.random(len(y))))}
+    found = row(flat(table, {"quantile": ["y", 0.5]}, {"time": "at", "phases": phases}))
+    weights = 1 / np.where(variants == "control", 1 - share, share)
+    expected = weighted_medians(y, variants, weights)
+    assert [found.control_value, found.variant_value] == pytest.approx(expected, abs=0.02)
+    assert found.p > 0.05
+
+
+def test_given_weights_reweigh_each_arms_values():
+    rng, variants = np.random.default_rng(0), arms(40_000)
+    rare = rng.random(len(variants)) < 0.2
+    y = rng.normal(10 + 3 * rare) + (variants == "treatment") * rare
+    metric = {"quantile": ["y", 0.5], "strata": {"by": "s", "weights": {"a": 3, "b": 7}}}
+    found = row(flat({"v": variants, "y": y, "s": np.where(rare, "b", "a")}, metric), "population")
+    expected = weighted_medians(y, variants, np.where(rare, 0.7 / 0.2, 0.3 / 0.8))
+    assert [found.control_value, found.variant_value] == pytest.approx(expected, abs=0.02)
+
+
+def test_a_timeout_at_the_quantile_leaves_no_doubt():
+    y = np.minimum(np.random.default_rng(0).lognormal(6, 1, 20_000), 1_000)
+    assert row(flat({"v": arms(len(y)), "y": y}, {"quantile": ["y", 0.95]})).ci == pytest.approx(
+        (0, 0), abs=1
+    )
+
+
+@pytest.mark.parametrize("prices", [[5], [10, 20]])
+def test_prices_that_all_rise_are_significant(prices):
+    variants = arms(20_000)
+    y = np.resize(prices, len(variants)) + 2.0 * (variants == "treatment")
+    found = row(flat({"v": variants, "y": y}, {"quantile": ["y", 0.9]}))
+    assert (found.effect, found.ci) == (2, (1, 3))
+    assert found.p < 1e-6
+
+
+def test_the_commands_median_is_of_units(tmp_path):
+    table = pd.DataFrame({"u": np.arange(400), "v": arms(400), "y": np.arange(400.0)})
+    pd.concat([table, *[table[-20:]] * 50]).to_csv(tmp_path / "t.csv", index=False)
+    flags = ["--variant", "v", "--unit", "u", "--metric", "y:median", "--json"]
+    found = json.loads(CliRunner().invoke(main, ["analyze", str(tmp_path / "t.csv"), *flags]).stdout)
+    assert found["effects"][0]["control_value"] == table[table["v"] == "control"]["y"].median()

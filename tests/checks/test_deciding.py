@@ -19,6 +19,7 @@ from support import (
 
 import undilute
 from undilute.lab.worlds import Search
+from undilute.report import terminal
 
 N = 20_000
 V = arms(N)
@@ -194,7 +195,9 @@ def test_repeated_ids_without_a_unit_are_pointed_out(name):
 def test_compare_gives_what_is_caused_per_unit_and_prints_only_rows_that_its_design_supports():
     for method, printed in (("cbi", set()), ("epi", {"rct"}), ("team_draft", {"preference"})):
         result = undilute.compare(*interleaved(500, method)[:2], "bought", "old")
-        assert {name for name in ("rct", "preference") if f" {name} " in str(result)} == printed
+        assert {
+            name for name in ("rct", "preference") if f" {name} " in terminal.text(result, details=True)
+        } == printed
         assert len(result.effects) == 4
         if method != "team_draft":
             assert f"{6 * result.effects[0].effect:+.3g} caused per unit" in result.verdicts[0].reason

@@ -73,7 +73,7 @@ def test_the_day_through_which_a_log_is_complete(per_day, first, through):
     assert (
         (decision(result) == "keep_running")
         == (through < "2026-02-14")
-        == ("`through`" in result.verdicts[0].reason)
+        == ("`through`" in (result.settings["waiting"] or ""))
     )
 
 

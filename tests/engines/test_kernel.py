@@ -13,7 +13,18 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from support import METRICS, QUANTILES, arms, assert_same, flat, logs, spec_of, use_kernel, with_history
+from support import (
+    METRICS,
+    QUANTILES,
+    arms,
+    assert_same,
+    assert_same_effects,
+    flat,
+    logs,
+    spec_of,
+    use_kernel,
+    with_history,
+)
 
 import undilute
 from undilute import loops
@@ -146,3 +157,11 @@ def test_its_arrays_are_freed_at_once(monkeypatch):
         assert weakref.ref(folds.pop())() is None
     finally:
         gc.enable()
+
+
+def test_minus_zero_is_no_other_value(monkeypatch):
+    tables, spec = logs(), spec_of({"y": {"events": "e", "distinct": "round((amount - 8) / 3)"}})
+    by_sql = undilute.analyze(spec, tables)
+    finished = use_kernel(monkeypatch)
+    assert_same_effects(undilute.analyze(spec, tables), by_sql)
+    assert finished

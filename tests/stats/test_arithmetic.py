@@ -4,7 +4,7 @@ from scipy import stats
 from support import flat, row
 
 from undilute.stats import distributions, multiple
-from undilute.stats.sequential import Bound
+from undilute.stats.sequential import Anytime
 
 
 @pytest.mark.parametrize("degrees", [1.5, 30, 999, 1_000, 5_000, 1e7])
@@ -22,7 +22,7 @@ def test_corrections():
 
 
 def test_a_sequential_p_value_is_alpha_at_the_bound():
-    bound, units = Bound(0.05, 1_000), np.array([10, 1_000, 50_000])
+    bound, units = Anytime(0.05, 1_000), np.array([10, 1_000, 50_000])
     assert bound._tuning == pytest.approx(8.212, abs=1e-3)
     assert [
         bound.p(score, count) for score, count in zip(bound.score(units), units, strict=True)

@@ -10,7 +10,7 @@ from repeats import draws, estimate, populations, repeat
 from support import flat
 
 from undilute.lab.worlds import Search
-from undilute.stats.sequential import Bound
+from undilute.stats.sequential import Anytime
 
 
 @pytest.fixture(scope="module")
@@ -81,7 +81,7 @@ def test_daily_looks_rarely_err_with_the_sequential_bound():
         looks = estimate(
             units, units, [[arm[: len(arm) * day // 7] for arm in arms] for day in range(1, 8)], [0.9, 0.1]
         )
-        ours.append((np.abs(looks.score()) > Bound(0.05, 3_500).score(looks.fit.units)).any())
+        ours.append((np.abs(looks.score()) > Anytime(0.05, 3_500).score(looks.fit.units)).any())
         naive.append((np.abs(looks.welch_score()) > 1.96).any())
     assert np.mean(ours) <= 0.05 < 0.15 < np.mean(naive)
 

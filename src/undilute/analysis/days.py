@@ -8,19 +8,22 @@ from functools import cache
 import numpy as np
 
 from undilute import limits
+from undilute.analysis.looks import Look
 from undilute.checks.questions import Review, spelled_p
 from undilute.estimation.fields import fields
 from undilute.estimation.quantiles import QuantileFit
-from undilute.estimation.summary import EVERYONE, Grouping, Summary, summarise, summary_of
+from undilute.estimation.summary import EVERYONE, Grouping, Summary, summarise
 from undilute.methods import quantiles
 from undilute.methods.metric import MetricPlan
 from undilute.methods.recipe import Recipe
-from undilute.methods.registry import ADJUSTED, headline_of, recipe_of
+from undilute.methods.registry import headline_of, recipe_of
 from undilute.metrics.outcome import Outcome, Quantile
 from undilute.metrics.windows import earliest
 from undilute.records import CHECK_ALPHA, Answer, Difference, Finding, Period
 from undilute.spec import values
-from undilute.stats.moments import DENOMINATOR, NUMERATOR
+from undilute.stats.distributions import normal_bound, two_sided_p
+from undilute.stats.inference import Estimate
+from undilute.stats.moments import divide
 from undilute.stats.sequential import Bound
 from undilute.units.building import Units
 from undilute.units.plan import TIME, UnitPlan
@@ -65,10 +68,11 @@ class Calendar:
     ) -> list[Period]:
         dates = [[str(self.first_day + timedelta(days=day)) for day in span] for span in spans]
         units = (fitted if isinstance(fitted, Summary) else fitted.summaries[0]).fit.units
+        bounds = [bound.before(self.days - 1 - last) for _, last in spans]
         return [
             Period(metric=name, variant=variant, first_day=first, last_day=last, **found)
             for arm, variant in list(enumerate(labels))[1:]
-            for (first, last), found in zip(dates, fields(fitted.estimate(arm), bound, units), strict=True)
+            for (first, last), found in zip(dates, fields(fitted.estimate(arm), bounds, units), strict=True)
         ]
 
 
@@ -84,21 +88,31 @@ def calendar_of(units: Units) -> Calendar | None:
         since + units.plan.lead if span.start is None else max(since, span.start), span.zone
     )
     days = max((values.day_of(until - 1, span.zone) - first_day).days + 1, 1)
-    limits.at_most(limits.DAYS, days, "days for a daily series", "Set window.start and window.end.")
     return Calendar(first_day, days)
 
 
-def report(units: Units, metrics: list[MetricPlan], bound: Bound, answer: Answer, review: Review) -> None:
+def report(units: Units, metrics: list[MetricPlan], look: Look, answer: Answer, review: Review) -> None:
     metrics = [
         one for one in metrics if units.plan.timed_metrics.issuperset(units.experiment.measured([one.name]))
     ]
     calendar = calendar_of(units) if metrics else None
     if calendar is None:
         return
+    if units.experiment.analysis.daily:
+        limits.at_most(
+            limits.DAYS, calendar.days, "days for a daily series", "Set window.start and window.end."
+        )
+        _daily(units, metrics, calendar, look, answer)
+    halved = cache(lambda: units.table.by_half(calendar.first_day, calendar.days))
+    for metric in metrics if 1 < calendar.days <= limits.DAYS else ():
+        review.findings += _halves(units, metric, halved, calendar, answer)
+
+
+def _daily(units: Units, metrics: list[MetricPlan], calendar: Calendar, look: Look, answer: Answer) -> None:
     recipes = {one.name: recipe_of(headline_of(one), one) for one in metrics if not one.outcome.quantile}
     summaries = calendar.summarise(units.table, [*recipes.values()]) if recipes else {}
-    halved = cache(lambda: units.table.by_half(calendar.first_day, calendar.days))
     for metric in metrics:
+        bound = look.bound(metric.name)
         if quantile := metric.outcome.quantile:
             answer.daily += _daily_quantile(units, metric, quantile, calendar, bound)
         else:
@@ -106,8 +120,6 @@ def report(units: Units, metrics: list[MetricPlan], bound: Bound, answer: Answer
             answer.daily += calendar.periods(
                 metric.name, summaries[recipes[metric.name]], units.labels, spans, bound
             )
-        if calendar.days > 1:
-            review.findings += _halves(units, metric, halved, calendar, answer)
 
 
 def _daily_quantile(
@@ -158,7 +170,8 @@ def _halves(
         for half, span in zip(fitted, ((0, middle - 1), (middle, calendar.days - 1)), strict=True)
     )
     answer.halves += first + second
-    for early, late, p in zip(first, second, _change(metric, halves), strict=True):
+    for arm, (early, late) in enumerate(zip(first, second, strict=True), 1):
+        p = _change(early, late, _correlation(halves[0], halves[1], arm), normal_bound(alpha))
         answer.differences.append(Difference(metric.name, early.variant, ["first half", "second half"], p))
         was_real = early.p is not None and early.p < alpha  # or its sign means nothing
         shrank = early.lift and late.lift is not None and late.lift / early.lift < 1
@@ -172,18 +185,23 @@ def _halves(
     return findings
 
 
-def _change(metric: MetricPlan, halves: list[Summary]) -> list[float | None]:
-    """The halves share their units, so test each unit's own change, relative to the level of each half."""
-    table, relative = halves[0].table, []
-    for half in halves:
-        amount, size = half.fit.everyone.total[0, :, [NUMERATOR, DENOMINATOR]].sum(1)
-        amount += half.fitting.offsets[NUMERATOR] * size
-        if not (amount and size):
-            return [None] * (len(table.units) - 1)
-        y, d = half.recipe.compared
-        relative.append((y - d * (amount / size)) * (half.fit.units[0] / abs(amount)))
-    change = Outcome.of_total(
-        relative[1] - relative[0], triggers=bool(metric.trigger and metric.trigger.scope)
+def _correlation(first: Summary, second: Summary, arm: int) -> float:
+    """Of the halves' lifts, which share their units."""
+    one, other = (Estimate(half.fit, arm) for half in (first, second))
+    early, late = (own.comparison.effect / own.comparison.base for own in (one, other))
+    shared = one.fit.covariance_with(early, late, first.joint_moments(second))
+    spreads = np.sqrt(np.maximum(one.fit.covariance(early, early) * other.fit.covariance(late, late), 0))
+    return float(np.clip(np.nan_to_num(divide(shared, spreads)), -1, 1)[0])
+
+
+def _change(early: Period, late: Period, correlation: float, bound: float) -> float | None:
+    """The test of the two lifts as they are shown. Noise is read off the sides that face each other."""
+    if early.lift is None or late.lift is None or not (early.lift_ci and late.lift_ci):
+        return None
+    rises = late.lift > early.lift
+    one, other = (
+        abs(early.lift_ci[rises] - early.lift) / bound,
+        abs(late.lift_ci[not rises] - late.lift) / bound,
     )
-    summary = summary_of(table, ADJUSTED.recipe(replace(metric, outcome=change, stratified=None)))
-    return [fields(summary.estimate(arm), Bound(0.05), 0)[0]["p"] for arm in range(1, len(table.units))]
+    variance = one**2 + other**2 - 2 * correlation * one * other
+    return two_sided_p((late.lift - early.lift) / variance**0.5) if variance > 0 else None

@@ -12,6 +12,7 @@ from undilute.estimation.effects import Planned
 from undilute.methods import quantiles, registry
 from undilute.methods.metric import MetricPlan, plan_metrics
 from undilute.records import Coverage
+from undilute.spec import values
 from undilute.spec.models import Experiment
 from undilute.units.building import StillFollowed, Units, build
 from undilute.units.plan import UnitPlan
@@ -50,9 +51,25 @@ def plan_analysis(
     """`compared` is off where the units are to be split at random, and so need no variants."""
     registry.check_names(experiment.analysis.methods)
     experiment = with_platform_weights(engine, experiment)
-    return by_window(
-        engine, plan_units(engine, experiment, as_of, compared=compared), experiment, not compared
+    plan, spends = (
+        plan_units(engine, experiment, as_of, compared=compared),
+        compared and experiment.spends_alpha,
     )
+    if spends:
+        plan = _at_last_whole_day(engine, experiment, plan)
+    return by_window(engine, plan, experiment, with_ids=spends or not compared)
+
+
+def _at_last_whole_day(engine: Engine, experiment: Experiment, plan: UnitPlan) -> UnitPlan:
+    """α is spent once a day, so every look within a day sees the same rows."""
+    day, ending = plan.ending.last_whole_day, plan.ending
+    began = plan.assignments.activity.starts[:1].tolist() if plan.assignments.activity else []
+    if not (ending.waiting and day) or (cut := values.just_after(day, plan.span.zone)) == plan.span.as_of:
+        return plan
+    if cut <= max([*began, plan.span.start or 0]):  # the first day is still running
+        return plan
+    earlier = plan_units(engine, experiment, day, sources=plan.sources)
+    return replace(earlier, ending=replace(ending, span=earlier.span, followed=cut))
 
 
 def by_window(engine: Engine, plan: UnitPlan, experiment: Experiment, with_ids: bool) -> Plans:

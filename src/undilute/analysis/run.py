@@ -1,13 +1,16 @@
 """The analysis, from its plan to its verdicts."""
 
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import asdict, replace
 from datetime import date, datetime
 
 from undilute import progress
-from undilute.analysis import days, segments, steps, strata, verdicts
-from undilute.analysis.plan import AnalysisPlan, plan_analysis
-from undilute.analysis.verdicts import Instead, Look
+from undilute.analysis import beliefs, days, looks, pairs, segments, spending, steps, strata, verdicts
+from undilute.analysis.looks import Look, Schedule
+from undilute.analysis.plan import AnalysisPlan, Plans, plan_analysis
+from undilute.analysis.verdicts import Instead
 from undilute.checks import covariates, denominators, events, split, tails, trigger
+from undilute.checks.questions import Key
 from undilute.engines.base import Engine
 from undilute.errors import UndiluteError
 from undilute.estimation.effects import Estimated, estimated, recipes_of, unavailable
@@ -15,22 +18,21 @@ from undilute.estimation.summary import Summary, summarise, summary_of
 from undilute.methods.metric import MetricPlan
 from undilute.methods.registry import ADJUSTED, RAW, Method, headline_of, recipe_of, row_of
 from undilute.records import Answer
-from undilute.spec.models import Experiment
+from undilute.spec.models import Bins, Experiment
+from undilute.stats.posterior import Prior
 from undilute.units.building import Units
 
 
-def analyse(engine: Engine, experiment: Experiment, as_of: date | datetime | None) -> Answer:
-    if experiment.analysis.sequential and not experiment.analysis.planned_units:
-        raise UndiluteError(
-            "analysis.planned_units: `sequential` needs it, fixed in advance. `undilute plan` prints it."
-        )
+def analyse(
+    engine: Engine, experiment: Experiment, as_of: date | datetime | None, priors: Mapping[str, Prior]
+) -> Answer:
     plans = plan_analysis(engine, experiment, as_of)
     widest = plans.ready[0].units
-    look, review, instead, rows = _look(widest), split.review(widest), Instead(), list[Estimated]()
-    answer = _begun(widest, look)
+    look, review, instead, rows = _look(plans), split.review(widest), Instead(), list[Estimated]()
+    answer, groupings = _begun(widest, look, priors), segments.groupings(widest)
     for plan in plans.ready:
-        analysis = _Analysis(plan, look, answer, instead)
-        rows += analysis.run()
+        analysis = _Analysis(plan, look, answer, instead, priors)
+        rows += analysis.run(groupings)
         if (units := int(plan.units.table.units.sum())) < widest.table.units.sum():
             answer.settings.setdefault("followed", {}).update(dict.fromkeys(plan.units.plan.metrics, units))
         review.add(analysis.review.unlike(review))
@@ -39,31 +41,59 @@ def analyse(engine: Engine, experiment: Experiment, as_of: date | datetime | Non
         answer.effects += [row.effect for row in waiting]
     _in_the_specs_order(answer, experiment)
     answer.checks, answer.findings, answer.coverage = review.checks, review.findings, plans.coverage
-    verdicts.correct(answer.effects, experiment.primary)
-    answer.verdicts = verdicts.invalidated(widest.labels[1:], answer.findings) or verdicts.decide(
-        experiment, rows, review.blocked, instead, look
-    )
+    conclude(answer, experiment, rows, look, review.blocked, instead)
     return answer
 
 
-def _look(units: Units) -> Look:
-    analysis, count = units.experiment.analysis, int(units.table.units.sum())
-    waiting, has_end = units.plan.ending.waiting, units.plan.span.end is not None
+def conclude(
+    answer: Answer,
+    experiment: Experiment,
+    rows: list[Estimated],
+    look: Look,
+    blocked: dict[Key, str],
+    instead: Instead,
+) -> None:
+    verdicts.correct(answer.effects, experiment.primary)
+    decided, answer.guardrails = verdicts.decide(experiment, rows, blocked, instead, look)
+    answer.verdicts = verdicts.invalidated(list(answer.units)[1:], answer.findings) or decided
+    if experiment.primary:
+        answer.best = pairs.best(answer, experiment.metrics[experiment.primary].sign)
+
+
+def _look(plans: Plans) -> Look:
+    units = plans.ready[0].units
+    experiment, count = units.experiment, int(units.table.units.sum())
+    analysis, schedule = experiment.analysis, Schedule.of(units.plan.ending, units.enrolled.first)
+    waiting, has_end = looks.waiting(units.plan.ending, schedule), units.plan.span.end is not None
     if not (waiting or has_end) and analysis.planned_units and count < analysis.planned_units:
         waiting = f"The experiment has {count:,} of its {analysis.planned_units:,} planned units."
-    return Look(analysis.alpha, analysis.sequential, analysis.planned_units, waiting, has_end)
+    bounds = {}
+    if experiment.spends_alpha and schedule:
+        progress.step("Replaying the earlier looks")
+        bounds = {**spending.bounds(plan.units, plan.metrics, schedule) for plan in plans.ready}
+    elif analysis.sequential and not analysis.planned_units:
+        raise UndiluteError(
+            "analysis.planned_units: `sequential` needs it, fixed in advance, unless it can spend α from "
+            "window.start to window.end. `undilute plan` prints it."
+        )
+    return Look(analysis.alpha, bool(analysis.sequential), analysis.planned_units, waiting, has_end, bounds)
 
 
-def _begun(units: Units, look: Look) -> Answer:
+def _begun(units: Units, look: Look, priors: Mapping[str, Prior]) -> Answer:
     experiment = units.experiment
     answer = Answer(name=experiment.name, control=units.labels[0], progress=units.plan.ending.progress)
     answer.units = dict(zip(units.labels, units.table.units.tolist(), strict=True))
     answer.settings = {
         "alpha": look.alpha,
         "sequential": look.sequential,
+        "spends_alpha": bool(look.spending),
         "primary": experiment.primary,
         "before_end": look.before_end,
+        "waiting": units.plan.ending.waiting,
         "lower_is_better": [name for name, metric in experiment.metrics.items() if metric.sign < 0],
+        "shares": [name for name, metric in experiment.metrics.items() if metric.is_share],
+        "priors": {name: asdict(prior) for name, prior in priors.items() if name in experiment.metrics},
+        "yearly_units": experiment.analysis.yearly_units,
     }
     return answer
 
@@ -78,21 +108,57 @@ def _in_the_specs_order(answer: Answer, experiment: Experiment) -> None:
 class _Analysis:
     """Of the metrics that share a window."""
 
-    def __init__(self, plan: AnalysisPlan, look: Look, answer: Answer, instead: Instead) -> None:
+    def __init__(
+        self, plan: AnalysisPlan, look: Look, answer: Answer, instead: Instead, priors: Mapping[str, Prior]
+    ) -> None:
         self.plan, self.units, self.experiment = plan, plan.units, plan.units.experiment
         self.look, self.answer, self.instead, self.review = look, answer, instead, plan.review
+        self.priors = priors
 
-    def run(self) -> list[Estimated]:
-        rows = self._everyone()
-        for by in self.experiment.analysis.groupings:
+    def run(self, groupings: list[dict[str, Bins | None]]) -> list[Estimated]:
+        rows, analysis = self._everyone(), self.experiment.analysis
+        for by in groupings:
             progress.step(f"Comparing within {' × '.join(by)}")
             segments.report(self.plan, by, self.look, self.answer, self.review)
         finite = [metric for metric in self.plan.metrics if rows[metric.name][0].summary]
-        self.answer.steps += steps.report(self.units, finite, self.look.bound)
-        if self.experiment.analysis.daily:
+        primary = [metric for metric in finite if metric.name == self.experiment.primary]
+        self.answer.steps += steps.report(self.units, finite, self.look)
+        for metric in primary:
+            self._pairs(metric)
+        self._beliefs(rows)
+        if analysis.daily or self.look.before_end:  # a peek says whether the effect is steady
             progress.step("Replaying each day")
-            days.report(self.units, finite, self.look.bound, self.answer, self.review)
+            days.report(
+                self.units, finite if analysis.daily else primary, self.look, self.answer, self.review
+            )
         return [*own for own in rows.values()]
+
+    def _pairs(self, metric: MetricPlan) -> None:
+        """By a row that assumes no more than any variant's verdict does."""
+        judged = [row for row, _ in self.instead.values() if row.effect.metric == metric.name]
+        method = ADJUSTED if any(row.method is ADJUSTED for row in judged) else headline_of(metric)
+        if metric.trigger and (
+            metric.trigger.treatment_only or not all(row.rests_on_trigger for row in judged)
+        ):
+            metric = metric.untriggered
+        self.answer.pairs = pairs.corrected(
+            [*pairs.compared(self.units, metric, method, self.look.bound(metric.name))]
+        )
+
+    def _beliefs(self, rows: dict[str, list[Estimated]]) -> None:
+        metrics, size = self.experiment.metrics, self.units.table.units.sum(keepdims=True)
+        for effect in (one for one in self.answer.effects if one.headline and one.metric in rows):
+            bound = float(self.look.bound(effect.metric).score(size)[0])
+            beliefs.add_chances(effect, metrics[effect.metric].sign, bound, self.priors.get(effect.metric))
+        if yearly := self.experiment.analysis.yearly_units:
+            for row in (*own for name, own in rows.items() if metrics[name].adds_up):
+                if row.method.same_question or (
+                    row.effect.headline
+                    and row.summary
+                    and not row.summary.recipe.weighed_by
+                    and row.effect.ci
+                ):
+                    beliefs.add_yearly(row.effect, yearly)
 
     def _everyone(self) -> dict[str, list[Estimated]]:
         """One query gives every metric's rows, its headline without the trigger, and who a mean counts."""
@@ -152,7 +218,7 @@ class _Analysis:
         own_shares = summary_of(table, replace(summaries[ADJUSTED].recipe, strata=headline.recipe.strata))
         if not metric.outcome.quantile:  # which is no average of its strata's
             self.answer.strata += strata.table(
-                metric, own_shares, headline, self.units.labels, self.look.bound
+                metric, own_shares, headline, self.units.labels, self.look.bound(metric.name)
             )
         weighted = (one for one in summaries.values() if one.recipe.weights and not one.recipe.weighed_by)
         finest = next(weighted, own_shares)

@@ -1,17 +1,20 @@
 """The same methods within segments, and whether the effect differs between them."""
 
+from collections.abc import Callable
+
 import numpy as np
 
+from undilute.analysis.looks import Look
 from undilute.analysis.plan import AnalysisPlan
-from undilute.analysis.verdicts import Look
 from undilute.checks import split
 from undilute.checks.questions import Review
 from undilute.estimation.effects import estimated, recipes_of
 from undilute.estimation.summary import Grouping, summarise
-from undilute.methods.strata import binned
+from undilute.methods.strata import binned, cuts_of
 from undilute.records import Answer, Difference, Effect, Finding
 from undilute.spec.models import Bins
 from undilute.stats.distributions import chi_square_p
+from undilute.units.building import Units
 from undilute.units.table import SEGMENT, UnitTable
 
 MOST_SEGMENTS = 100
@@ -23,11 +26,19 @@ _OUT_OF_PROPORTION = (
 )
 
 
+def groupings(units: Units) -> list[dict[str, Bins | None]]:
+    """Cut on these units, so that metrics with other windows have the same segments."""
+    return [
+        {name: bins and Bins(by=name, cuts=cuts_of(units.table, bins)) for name, bins in by.items()}
+        for by in units.experiment.analysis.groupings
+    ]
+
+
 def report(
     plan: AnalysisPlan, bins: dict[str, Bins | None], look: Look, answer: Answer, review: Review
 ) -> None:
     by, name = tuple(bins), " × ".join(bins)
-    table, values = _numbered(plan.units.table, bins, name, review)
+    table, values = _numbered(plan.units, bins, name, review)
     grouping = Grouping(
         name, (SEGMENT,), lambda keys: keys[:, 0] == np.arange(len(values))[:, None], splits_units=True
     )
@@ -44,13 +55,19 @@ def report(
     found = [row.effect for own in rows.values() for row in own]
     found = [_withheld(effect) if effect.segment in unsound else effect for effect in found]
     answer.effects += found
-    answer.differences += differences(found, by, look.bound.score(np.array([table.units.sum()]))[0])
+    answer.differences += differences(
+        found, by, lambda name: look.bound(name).score(table.units.sum(keepdims=True))[0]
+    )
 
 
 def _numbered(
-    table: UnitTable, by: dict[str, Bins | None], name: str, review: Review
+    units: Units, by: dict[str, Bins | None], name: str, review: Review
 ) -> tuple[UnitTable, list[tuple[str, ...]]]:
-    columns = [binned(table, bins) if bins else (table.schema.segments[one], []) for one, bins in by.items()]
+    table, dates = units.table, units.plan.sources.attributes.dates
+    columns = [
+        binned(table, bins, dates=one in dates) if bins else (table.schema.segments[one], [])
+        for one, bins in by.items()
+    ]
     labels, orders = zip(*columns, strict=True)
 
     def in_order(values: tuple[str, ...]) -> list[int | str]:
@@ -64,9 +81,9 @@ def _numbered(
         key=in_order,
     )
     if pooled := len(counts) - len(kept):
-        units = sum(counts.values()) - sum(counts[values] for values in kept)
+        size = sum(counts.values()) - sum(counts[values] for values in kept)
         message = (
-            f"{pooled:,} rare values of {name}, with {units:,} units, are pooled as {_OTHER}. Group them "
+            f"{pooled:,} rare values of {name}, with {size:,} units, are pooled as {_OTHER}. Group them "
             "yourself to see more."
         )
         review.findings.append(Finding("segments_pooled", "info", None, message))
@@ -78,14 +95,16 @@ def _withheld(effect: Effect) -> Effect:
     return Effect(**{name: getattr(effect, name) for name in kept}, unavailable=_OUT_OF_PROPORTION)
 
 
-def differences(effects: list[Effect], by: tuple[str, ...], bound: float) -> list[Difference]:
-    """Cochran's Q on the headline effects. `bound` is the normal score that their intervals were drawn at."""
+def differences(
+    effects: list[Effect], by: tuple[str, ...], bound: Callable[[str], float]
+) -> list[Difference]:
+    """Cochran's Q on the headline effects. `bound` gives the score that a metric's intervals are at."""
     groups: dict[tuple[str, str], list[Effect]] = {}
     for effect in effects:
         if effect.headline:
             groups.setdefault((effect.metric, effect.variant), []).append(effect)
     return [
-        Difference(metric, variant, list(by), _q_test(group, bound))
+        Difference(metric, variant, list(by), _q_test(group, bound(metric)))
         for (metric, variant), group in groups.items()
     ]
 

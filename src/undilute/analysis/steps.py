@@ -3,17 +3,17 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from undilute.analysis.looks import Look
 from undilute.estimation.fields import fields
 from undilute.estimation.summary import summarise
 from undilute.methods.metric import MetricPlan
 from undilute.methods.registry import headline_of, recipe_of
 from undilute.records import FunnelStep
 from undilute.spec.models import Step
-from undilute.stats.sequential import Bound
 from undilute.units.building import Units
 
 
-def report(units: Units, metrics: list[MetricPlan], bound: Bound) -> Iterator[FunnelStep]:
+def report(units: Units, metrics: list[MetricPlan], look: Look) -> Iterator[FunnelStep]:
     for metric in (one for one in metrics if one.spec.steps):
         steps = [*metric.outcome.related, metric.outcome]
         outcomes = (replace(one, related=tuple(steps[:place])) for place, one in enumerate(steps))
@@ -22,7 +22,9 @@ def report(units: Units, metrics: list[MetricPlan], bound: Bound) -> Iterator[Fu
         for place, (step, recipe) in enumerate(zip(metric.spec.steps, recipes, strict=True), 1):
             about = metric.name, place, _label(step, metric)
             for arm, variant in list(enumerate(units.labels))[1:]:
-                [found] = fields(summaries[recipe].estimate(arm), bound, units.table.units.sum())
+                [found] = fields(
+                    summaries[recipe].estimate(arm), look.bound(metric.name), units.table.units.sum()
+                )
                 if arm == 1:
                     yield FunnelStep(*about, units.labels[0], found["control_value"])
                 yield FunnelStep(*about, variant, found["variant_value"], **found)

@@ -1,49 +1,20 @@
 """Do we ship? One decision and one sentence for each variant."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
+from undilute import spelling
+from undilute.analysis.looks import Look
 from undilute.checks.questions import Key
 from undilute.estimation.effects import Estimated
+from undilute.estimation.fields import interval
 from undilute.methods.registry import OUTSIDE
-from undilute.records import Decision, Effect, Finding, Verdict
-from undilute.spec.models import Experiment
+from undilute.records import Effect, Finding, Guardrail, Verdict
+from undilute.spec.models import Experiment, Metric
 from undilute.stats.inference import Estimate
 from undilute.stats.moments import Array
 from undilute.stats.multiple import benjamini_hochberg, holm
 from undilute.stats.quantiles import QuantileEstimate
 from undilute.stats.sequential import Bound
-
-
-@dataclass(frozen=True)
-class Look:
-    """When the data is looked at, and so what may be concluded."""
-
-    alpha: float
-    sequential: bool = False
-    planned_units: int | None = None
-    waiting: str | None = None  # why the experiment has not ended
-    has_end: bool = True
-
-    @property
-    def before_end(self) -> bool:
-        return self.waiting is not None
-
-    @property
-    def bound(self) -> Bound:
-        """For the intervals that are shown."""
-        return Bound(self.alpha, self.planned_units if self.sequential else None)
-
-    @property
-    def peeking(self) -> bool:
-        """An early look with intervals that are right only once."""
-        return self.before_end and not self.sequential
-
-    @property
-    def undecided(self) -> Decision:
-        return "keep_running" if self.before_end else "inconclusive"
-
 
 Instead = dict[Key, tuple[Estimated, str]]  # a row that assumes less than the headline, and why it decides
 
@@ -66,28 +37,29 @@ def invalidated(variants: list[str], findings: list[Finding]) -> list[Verdict]:
 
 def decide(
     experiment: Experiment, rows: list[Estimated], blocked: dict[Key, str], instead: Instead, look: Look
-) -> list[Verdict]:
+) -> tuple[list[Verdict], list[Guardrail]]:
     judged = {row.key: row for row in rows if row.effect.headline}
     judged |= {key: row for key, (row, _) in instead.items()}
+    guardrails = [
+        _guardrail(experiment.metrics[metric], row, None if row.key in blocked else look.deciding(metric))
+        for (metric, _), row in judged.items()
+        if experiment.metrics[metric].guardrail is not None
+    ]
     primary = [row for row in judged.values() if row.effect.metric == experiment.primary]
-    tested = {row.key: _anytime_p(row, look) if look.peeking else row.effect.p for row in primary}
-    known = {key: p for key, p in tested.items() if p is not None}
+    known = {row.key: p for row in primary if (p := _deciding_p(row, look)) is not None}
     p_values, verdicts = dict(zip(known, holm(list(known.values())), strict=True)), []
     for row in primary:
         keys = [(name, row.effect.variant) for name in experiment.deciding]
-        guardrails = {
-            key[0]: None if key in blocked else _guardrail(experiment, judged[key], look)
-            for key in keys
-            if experiment.metrics[key[0]].guardrail is not None
-        }
-        sign = experiment.metrics[row.effect.metric].sign
-        found = verdict(row.effect, sign, p_values.get(row.key), look, guardrails, blocked.get(row.key))
+        own = {one.metric: one.passed for one in guardrails if one.variant == row.effect.variant}
+        metric = experiment.metrics[row.effect.metric]
+        size = _size(row.effect, shares=metric.is_share)
+        found = verdict(row.effect, metric.sign, p_values.get(row.key), look, size, own, blocked.get(row.key))
         notes = [blocked[key] for key in keys if key in blocked and key != row.key]
         notes += [instead[key][1] for key in keys if key in instead]
         if row.key not in instead and row.rests_on_trigger:
-            notes.append(_assumption(row.effect, rows, sign, ships=found.decision == "ship"))
+            notes.append(_assumption(row.effect, rows, metric.sign, ships=found.decision == "ship"))
         verdicts.append(Verdict(found.variant, found.decision, " ".join([found.reason, *notes])))
-    return verdicts
+    return verdicts, guardrails
 
 
 def _assumption(headline: Effect, rows: list[Estimated], sign: int, *, ships: bool) -> str:
@@ -107,20 +79,20 @@ def _assumption(headline: Effect, rows: list[Estimated], sign: int, *, ships: bo
     return f"{assumes}: {cancels}, and the data {allowed}."
 
 
-def _anytime_p(row: Estimated, look: Look) -> float:
-    if row.test is None or row.effect.p is None or look.planned_units is None:
-        return 1.0
-    return Bound(look.alpha, look.planned_units).p(row.test.score()[0], row.units)
+def _deciding_p(row: Estimated, look: Look) -> float | None:
+    bound = look.deciding(row.effect.metric)
+    return None if bound is None or row.effect.score is None else bound.p(row.effect.score, row.units)
 
 
-def _guardrail(experiment: Experiment, row: Estimated, look: Look) -> bool | None:
-    """One-sided tests of the lift against its margin: True if better, False if worse, else None."""
-    metric, anytime = experiment.metrics[row.effect.metric], look.sequential or look.peeking
-    if row.test is None or metric.guardrail is None or (anytime and look.planned_units is None):
-        return None
-    bound = Bound(look.alpha, look.planned_units) if anytime else Bound(2 * look.alpha)
-    clear = _past_margin(row.test, metric.guardrail, bound.score(np.array([row.units]))) * metric.sign
-    return True if (clear > 0).all() else False if (clear < 0).all() else None
+def _guardrail(metric: Metric, row: Estimated, bound: Bound | None) -> Guardrail:
+    """One-sided tests of the lift against its margin."""
+    found = Guardrail(*row.key, metric.guardrail or 0.0, row.effect.lift, None, None)
+    if row.test and bound:
+        score = bound.one_sided.score(np.array([row.units]))
+        clear = _past_margin(row.test, found.margin, score) * metric.sign
+        found.passed = True if (clear > 0).all() else False if (clear < 0).all() else None
+        found.lift_ci = interval(row.test.intervals(score)[1][0])
+    return found
 
 
 def _past_margin(estimate: Estimate | QuantileEstimate, margin: float, score: Array) -> Array:
@@ -145,13 +117,13 @@ def verdict(
     sign: int,
     p: float | None,
     look: Look,
+    size: str,
     guardrails: dict[str, bool | None],
     blocked: str | None = None,
-    size: str | None = None,
 ) -> Verdict:
     """`blocked` says why the metric cannot decide, and `size` how large its effect is."""
     significant = p is not None and p < look.alpha and not blocked
-    better, size = sign * (effect.effect or 0) > 0, size or _size(effect)
+    better = sign * (effect.effect or 0) > 0
     failed = [name for name, passed in guardrails.items() if passed is False]
     unproven = [name for name, passed in guardrails.items() if passed is None]
     moved = f"{effect.metric} is {'better' if better else 'worse'} ({size})"
@@ -173,15 +145,20 @@ def verdict(
         reason = f"{moved}, but the guardrail on {' and '.join(unproven)} is not shown to hold."
     else:
         decision, reason = "ship", f"{moved}{', and every guardrail holds' if guardrails else ''}."
-    if look.waiting:
+    if look.waiting and decision == "keep_running":
+        reason = f"{look.waiting} {reason}"
+    elif look.waiting:
         reason += f" {look.waiting}"
     elif not look.has_end:
         reason += " No end is declared, so this look counts as final."
     return Verdict(effect.variant, decision, reason)
 
 
-def _size(effect: Effect) -> str:
+def _size(effect: Effect, *, shares: bool) -> str:
+    moved = "from {} to {}".format(
+        *spelling.values(effect.control_value, effect.variant_value, shares=shares)
+    )
     if effect.lift is not None and effect.lift_ci:
-        return f"{effect.lift:+.2%}, between {effect.lift_ci[0]:+.2%} and {effect.lift_ci[1]:+.2%}"
+        return f"{moved}: {effect.lift:+.2%}, between {effect.lift_ci[0]:+.2%} and {effect.lift_ci[1]:+.2%}"
     between = f", between {effect.ci[0]:+.3g} and {effect.ci[1]:+.3g}" if effect.ci else ""
-    return f"{effect.effect or 0:+.3g}{between}"
+    return f"{moved}: {effect.effect or 0:+.3g}{between}"

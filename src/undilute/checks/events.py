@@ -110,7 +110,8 @@ def _left_out(units: Units, source: SourcePlan, counts: dict[LeftOut, RowCounts]
     rows = {
         reason: f"{one.rows:,} of {every:,} rows of [{log.key}]" for reason, one in counts.items() if one.rows
     }
-    if LeftOut.UNMATCHED in rows and not log.is_assignments:
+    # At a peek, these may be units that are merely assigned later.
+    if LeftOut.UNMATCHED in rows and not (log.is_assignments or units.plan.ending.waiting):
         message = (
             f"{rows[LeftOut.UNMATCHED]} belong to no assigned unit, and are left out. That is normal if the "
             "log covers more than the experiment; otherwise check the ids."

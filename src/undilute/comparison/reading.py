@@ -51,6 +51,7 @@ class Request:
     span: Span
     better: str = "higher"
     alpha: float = 0.05
+    sequential: bool = False
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,7 @@ class Scored:
     amounts: bool  # the outcomes are not all yes or no
     findings: list[Finding]
     ending: Ending
+    first_served: int | None
 
 
 def score(engine: Engine, request: Request) -> Scored:
@@ -95,12 +97,15 @@ def score(engine: Engine, request: Request) -> Scored:
     if log.lookup("time") and not timed:
         findings.append(events.untimed_events("The table of outcomes", "Name it with --time."))
     sources = [Logged("The table of outcomes", active, request.outcomes.through, decides=True)]
+    first = None
     if timed:  # the log shows how long the experiment ran
         served = clocks.as_stored(engine, log, log.find("time"), request.span.zone)
-        sources.append(Logged("The log", activity.read(engine, log, served), None, decides=False))
+        listings = activity.read(engine, log, served)
+        sources.append(Logged("The log", listings, None, decides=False))
+        first = int(listings.starts[0]) if len(listings.starts) else None
     end = ending.find(sources, request.span)
     return Scored(
-        plan, rankers.labels, designs, engine.any_row(gained, "__value NOT IN (0, 1)"), findings, end
+        plan, rankers.labels, designs, engine.any_row(gained, "__value NOT IN (0, 1)"), findings, end, first
     )
 
 

@@ -1,6 +1,6 @@
 """The result's rows: every method of every metric, for every variant and view."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -81,10 +81,20 @@ def estimated(
     planned: Planned,
     summaries: dict[Recipe, Summary],
     labels: list[str],
-    bound: Bound,
+    bound_of: Callable[[str], Bound],
     segments: Segments = (None,),
 ) -> dict[str, list[Estimated]]:
     """By metric. Each summary has a view for each of `segments`."""
+    alike: dict[Bound, Planned] = {}
+    for metric, rows in planned:
+        alike.setdefault(bound_of(metric.name), []).append((metric, rows))
+    found = {**_estimated(some, summaries, labels, bound, segments) for bound, some in alike.items()}
+    return {metric.name: found[metric.name] for metric, _ in planned}
+
+
+def _estimated(
+    planned: Planned, summaries: dict[Recipe, Summary], labels: list[str], bound: Bound, segments: Segments
+) -> dict[str, list[Estimated]]:
     own = {
         metric.name: [summaries[row.recipe] if row.recipe else None for row in rows]
         for metric, rows in planned

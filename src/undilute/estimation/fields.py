@@ -26,10 +26,16 @@ def interval(ends: Array) -> Interval | None:
     return (low, high) if math.isfinite(low) and math.isfinite(high) else None
 
 
-def fields(estimate: Estimate | QuantileEstimate, bound: Bound, units: Array | float) -> list[dict[str, Any]]:
+def fields(
+    estimate: Estimate | QuantileEstimate, bound: Bound | list[Bound], units: Array | float
+) -> list[dict[str, Any]]:
     """The fields of `records.Numbers` for each batch item. `units` is how far the experiment has come."""
     units = np.broadcast_to(units, estimate.effect.shape)
-    effects, lifts = estimate.intervals(bound.score(units))
+    if isinstance(bound, list):
+        bounds, reach = bound, np.array([one.score(own) for one, own in zip(bound, units, strict=True)])
+    else:
+        bounds, reach = [bound] * len(units), bound.score(units)
+    effects, lifts = estimate.intervals(reach)
     scores, (control, variant) = estimate.score(), estimate.values
     counts = estimate.counts
     records = []
@@ -42,7 +48,8 @@ def fields(estimate: Estimate | QuantileEstimate, bound: Bound, units: Array | f
             "effect": finite(estimate.effect[item]),
             "se": finite(estimate.se[item]),
             "ci": interval(effects[item]),
-            "p": bound.p(score, units[item]) if math.isfinite(score) else None,
+            "p": bounds[item].p(score, units[item]) if math.isfinite(score) else None,
+            "score": finite(score),
             "lift": finite(estimate.lift[item]),
             "lift_ci": interval(lifts[item]),
             "tail_aware": item in estimate.tail_tests,

@@ -3,7 +3,7 @@
 import numpy as np
 
 from undilute.estimation.summary import Summary
-from undilute.methods.strata import between
+from undilute.methods.strata import between, spelling_of
 from undilute.stats.estimator import Fit
 from undilute.stats.inference import Estimate
 from undilute.stats.moments import Array
@@ -21,7 +21,7 @@ def names(summary: Summary) -> dict[int, str]:
             found[slot] = " + ".join(strata.names[one] for one in members[:3]) + more
         else:
             edges = [None, *strata.cuts, None]
-            found[slot] = between(edges[members[0]], edges[members[-1] + 1])
+            found[slot] = between(edges[members[0]], edges[members[-1] + 1], spelling_of(strata.cuts))
     return found
 
 

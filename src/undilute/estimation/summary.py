@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from undilute.columns import Column, choice, linear, total
+from undilute.columns import ONE, Column, choice, linear, total
 from undilute.estimation.sums import (
     ARM,
     CELL,
@@ -120,6 +120,12 @@ class Summary:
         slots = Slots.of_columns(self.slots.columns + other.slots.columns, shifts, layout)
         discard_infinite(sums := self.table.moments(layout, self.fetched.by).values)
         return self._pooled(slots, sums, self.grouping.views(self.keys[:, FIRST_GROUP:]))
+
+    def totals_by(self, keys: Sequence[Column]) -> Grouped:
+        """The count of units and the total of each column, by arm, cell and these keys."""
+        found = self.table.totals([ONE, *self.slots.columns], [*self.fetched.by[:FIRST_GROUP], *keys])
+        discard_infinite(found.values)
+        return found
 
     @cached_property
     def fit(self) -> Fit:

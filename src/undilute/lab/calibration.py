@@ -12,7 +12,7 @@ from undilute.engines.base import Engine
 from undilute.estimation.effects import infinite
 from undilute.estimation.summary import Summary, summarise
 from undilute.lab import power
-from undilute.lab.lifts import NoSuchLift, lifted
+from undilute.lab.lifts import Lifted, NoSuchLift, lifted
 from undilute.lab.rehearsal import rehearse
 from undilute.lab.splits import Drawn, Splits, Trial, buckets
 from undilute.methods.metric import MetricPlan
@@ -22,10 +22,11 @@ from undilute.sources.variants import planned_pair
 from undilute.spec.models import Experiment
 from undilute.stats.distributions import normal_bound
 from undilute.stats.moments import Array, divide
-from undilute.stats.sequential import Bound
+from undilute.stats.sequential import Anytime, Bound
 from undilute.units.table import UnitTable
 
 _POWER = 0.8
+_TRIED = (1, 1 / 2, 4, 1 / 8, 32)  # times the smallest detectable lift
 Runs = dict[str, Array]  # what each split found
 
 
@@ -34,7 +35,9 @@ def calibrate(
 ) -> Answer:
     plans, analysis = plan_analysis(engine, experiment, compared=False), experiment.analysis
     answer = Answer(kind="calibration", name=experiment.name, coverage=plans.coverage)
-    bound = Bound(analysis.alpha, analysis.planned_units if analysis.sequential else None)
+    # Spent α is held over all the looks together, so one look's test is what there is to judge.
+    anytime = analysis.sequential and not experiment.spends_alpha and analysis.planned_units
+    bound = Anytime(analysis.alpha, anytime) if anytime else Bound(analysis.alpha)
     for plan in plans.ready:
         rehearsal, sizes = rehearse(plan), _sizes(plan.units.table, experiment, share)
         answer.findings += [one for one in rehearsal.findings if one not in answer.findings]
@@ -95,11 +98,8 @@ def _metric(table: UnitTable, metric: MetricPlan, trial: Trial, lift: float | No
             method, metric, summary, bucket, trial, guesses[method], _POWER
         )
     try:
-        lift = lift or sign * (rows[headline].detectable_lift or abs(guesses[headline]))
-        if not lift:
-            raise NoSuchLift("The metric is 0 or does not vary.")
-        if not (treated := lifted(table, metric, lift, trial.seed)).lift:
-            raise NoSuchLift("This lift is too small to flip even one value.")
+        usual = sign * (rows[headline].detectable_lift or abs(guesses[headline]))
+        treated = _injected(table, metric, [lift] if lift else [usual * one for one in _TRIED], trial.seed)
     except NoSuchLift as reason:
         return [replace(row, unavailable=row.unavailable or str(reason)) for row in rows.values()]
     moved = _run(f"Lifts of {metric.name}", summaries, treated.metric, bucket, trial, lifted=True)
@@ -108,6 +108,19 @@ def _metric(table: UnitTable, metric: MetricPlan, trial: Trial, lift: float | No
             rows[method], treated.lift, trial.bound, null[method], moved[method], (null[RAW], moved[RAW])
         )
     return list(rows.values())
+
+
+def _injected(table: UnitTable, metric: MetricPlan, lifts: list[float], seed: int) -> Lifted:
+    """The first of these lifts that the values have room for."""
+    reasons = []
+    for lift in filter(None, lifts):
+        try:
+            if (treated := lifted(table, metric, lift, seed)).lift:
+                return treated
+            reasons.append("This lift is too small to flip even one value.")
+        except NoSuchLift as reason:
+            reasons.append(str(reason))
+    raise NoSuchLift(reasons[0] if reasons else "The metric is 0 or does not vary.")
 
 
 def _run(

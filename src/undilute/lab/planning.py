@@ -2,11 +2,13 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import starmap
 
 import numpy as np
 
 from undilute import progress
+from undilute.analysis import spending
 from undilute.analysis.days import Calendar, calendar_of
 from undilute.analysis.plan import plan_analysis
 from undilute.analysis.platform import with_platform_weights
@@ -20,19 +22,22 @@ from undilute.lab.splits import Splits, Trial, buckets
 from undilute.methods import quantiles
 from undilute.methods.metric import MetricPlan
 from undilute.methods.registry import RAW, Method, headline_of, recipe_of
-from undilute.records import Answer, Plan
+from undilute.records import Answer, Duration, Plan
 from undilute.sources.variants import planned_arms, planned_pair
 from undilute.spec.models import Experiment
 from undilute.stats.distributions import normal_bound
 from undilute.stats.estimator import Fit
 from undilute.stats.inference import Estimate
-from undilute.stats.moments import Array, Moments, divide
-from undilute.stats.sequential import Bound
+from undilute.stats.moments import NUMERATOR, Array, Moments, divide, residual_slopes
+from undilute.stats.sequential import Anytime, Bound, Looks
 from undilute.units.plan import UnitPlan
 from undilute.units.table import UnitTable
 
 _SPLITS = 1_000
 _FEWEST_UNITS = 20
+_FORTNIGHT = 14
+_EVEN = 1 / np.maximum.outer(*[np.arange(1, _FORTNIGHT + 1)] * 2)  # the covariance of a running mean
+_LONGEST_TRIED = 28  # days. Past it, looks are taken to cost what they do then.
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,7 @@ class Goal:
     power: float
     bound: float  # the normal score that is significant at the planned size
     pair: Array  # control's and the smallest variant's shares of each phase's units
+    spent: float | None  # the α that daily looks share. `bound` is then that of one look.
 
     @property
     def score(self) -> float:
@@ -59,24 +65,36 @@ def plan(
     engine: Engine, experiment: Experiment, lift: float | None, duration: int | None, wanted: float
 ) -> Answer:
     experiment, analysis = with_platform_weights(engine, experiment), experiment.analysis
+    # A duration is an end in the making, unless `planned_units` has already settled on a sequence.
+    spends = experiment.spends_alpha or bool(
+        analysis.sequential is True and duration and not analysis.planned_units
+    )
     answer = Answer(kind="plan", name=experiment.name)
     answer.settings = {
         "alpha": analysis.alpha,
         "power": wanted,
-        "sequential": analysis.sequential,
+        "sequential": bool(analysis.sequential),
+        "spends_alpha": spends,
+        "primary": experiment.primary,
         "days": None,
     }
     for some, names, replayed in replay.parts_of(experiment):
         own = Answer(settings={})
         if replayed:
             history = replay.History(engine, some, duration)
-            _from_logs(history, _goal(experiment, lift, wanted, history.past.arms), own)
+            _from_logs(history, _goal(experiment, lift, wanted, spends, history.past.arms), own)
         else:
             [found] = plan_analysis(engine, some, compared=False).ready
-            rehearsal, goal = rehearse(found), _goal(experiment, lift, wanted, len(found.units.labels))
+            rehearsal, goal = (
+                rehearse(found),
+                _goal(experiment, lift, wanted, spends, len(found.units.labels)),
+            )
             own.findings, own.coverage = rehearsal.findings, found.coverage
             own.plan = [one.row for one in _sizes(rehearsal, goal)]
+            for row in own.plan:  # with no days to replay, as for a fortnight of units that come once
+                _allow_for_looks(row, _cost(Looks(_FORTNIGHT, _EVEN), goal, np.diagonal(_EVEN) ** -0.5)[0])
         answer.plan += [row for row in own.plan if row.metric in names]
+        answer.durations += [row for row in own.durations if row.metric in names]
         answer.findings += [one for one in own.findings if one not in answer.findings]
         answer.coverage = answer.coverage or own.coverage
         if own.units and (not answer.units or experiment.primary in names):
@@ -87,11 +105,13 @@ def plan(
     return answer
 
 
-def _goal(experiment: Experiment, lift: float | None, wanted: float, arms: int) -> Goal:
+def _goal(experiment: Experiment, lift: float | None, wanted: float, spends: bool, arms: int) -> Goal:
     """With several variants, Holm's correction holds the first winner to α over their number."""
     analysis, variants = experiment.analysis, len(planned_arms(experiment, arms)[0]) - 1
-    bound = Bound(analysis.alpha / variants, 1 if analysis.sequential else None).score(np.ones(1))[0]
-    return Goal(lift, wanted, float(bound), planned_pair(experiment, arms))
+    alpha = analysis.alpha / variants
+    bound = Anytime(alpha, 1) if analysis.sequential and not spends else Bound(alpha)
+    score = float(bound.score(np.ones(1))[0])
+    return Goal(lift, wanted, score, planned_pair(experiment, arms), alpha if spends else None)
 
 
 def _from_logs(history: replay.History, goal: Goal, answer: Answer) -> None:
@@ -105,17 +125,15 @@ def _from_logs(history: replay.History, goal: Goal, answer: Answer) -> None:
     answer.units = {seen: int(rehearsal.entered.sum())}
     sizes = _sizes(rehearsal, goal)
     answer.plan += [one.row for one in sizes]
-    if goal.lift is None:
-        return
     progress.step("Replaying history day by day")
     if history.duration < history.days:
         found, rehearsal = history.replay(history.days)
     calendar, metrics = calendar_of(found.units), {metric.name: metric for metric in rehearsal.metrics}
     assert calendar is not None
-    sizes, recent = [one for one in sizes if one.row.units], history.recent_units(calendar.days)
-    for one in sizes:
+    recent = history.recent_units(calendar.days)
+    for one in (one for one in sizes if one.row.units or (one.row.detectable_lift and not goal.lift)):
         summaries = _by_day(calendar, found.units.plan, rehearsal.table, metrics[one.row.metric], one.method)
-        _days(one, summaries, goal, rehearsal.entered, recent)
+        answer.durations += _days(one, summaries, goal, rehearsal.entered, recent, history.duration)
 
 
 def _by_day(
@@ -202,22 +220,67 @@ def _excess(splits: Splits, trial: Trial, goal: Goal, lift: float) -> float:
     return float(factor)
 
 
-def _days(sized: _Sized, summaries: list[Summary], goal: Goal, entered: Array, recent: Array) -> None:
+def _cost(looks: Looks, goal: Goal, precision: Array) -> tuple[float, float | None]:
+    """The lift that daily looks need, over that of one look, and the day on which they stop on average."""
+    if goal.spent is None:
+        return 1.0, None
+    drift, low, high = goal.score * precision / (precision[-1] or 1), 1.0, 2.0
+    for _ in range(12):
+        power, stops = looks.outlook(goal.spent, drift * (cost := (low + high) / 2))
+        low, high = (cost, high) if power < goal.power else (low, cost)
+    return cost, stops
+
+
+def _allow_for_looks(row: Plan, cost: float) -> None:
+    row.units = row.units and math.ceil(row.units * cost**2)
+    row.detectable_lift = row.detectable_lift and float(row.detectable_lift * cost)
+
+
+def _covariance(summaries: list[Summary], days: int) -> Array:
+    """Of the days' estimates, as `analyze` will find it."""
+    if len(summaries) > 1:
+        return np.eye(days)
+    fit = summaries[0].fit
+    value = fit.ratio(NUMERATOR, 0).value[:, None]
+    slopes = residual_slopes(fit.theta, value) * fit.loadings[..., None]
+    return spending.covariance(summaries[0], np.nan_to_num(slopes[:, None]))
+
+
+def _days(
+    sized: _Sized, summaries: list[Summary], goal: Goal, entered: Array, recent: Array, duration: int
+) -> list[Duration]:
     """Distinct units grow more slowly than days, so read them off the replay rather than extrapolate."""
     row, evidence = sized.row, np.concatenate([one.fit.evidence.sum((1, 2)) for one in summaries])
     # A peak at the replay's start may be over.
     units = np.minimum(np.concatenate([one.fit.units for one in summaries]), recent)
     pairs = zip(summaries, np.split(units, len(summaries)), strict=True)
     noise = np.concatenate([_noise(one, goal, entered, own) for one, own in pairs])
-    detectable = goal.score * noise * math.sqrt(sized.excess)
-    lift, worst_from_then = abs(row.lift or 0), np.fmax.accumulate(detectable[::-1])[::-1]
-    # Early days know their noise badly, so a day counts only if every later one comes within a tenth.
-    suffices = (detectable <= lift) & (worst_from_then <= 1.1 * lift)
-    enough = np.flatnonzero(suffices & (evidence >= _FEWEST_UNITS))
-    if len(enough):
-        row.days, row.units_by_then = int(enough[0]) + 1, int(units[enough[0]])
-    else:
-        row.unavailable = (
-            f"The days needed lie beyond the {len(units)} days of history, "
-            f"which bring {units[-1]:,.0f} units."
-        )
+    covariance = _covariance(summaries, len(units)) if goal.spent else np.eye(len(units))
+
+    @cache
+    def cost(days: int) -> tuple[float, float | None]:
+        return _cost(Looks(days, covariance[:days, :days]), goal, np.nan_to_num(divide(1.0, noise[:days])))
+
+    costs = np.array([cost(min(day + 1, _LONGEST_TRIED))[0] for day in range(len(units))])
+    _allow_for_looks(row, costs[min(duration, len(costs)) - 1])
+    detectable = np.where(
+        evidence >= _FEWEST_UNITS, goal.score * noise * costs * math.sqrt(sized.excess), np.nan
+    )
+    if row.lift:
+        worst_from_then = np.fmax.accumulate(detectable[::-1])[::-1]
+        # Early days know their noise badly, so a day counts only if every later one comes within a tenth.
+        enough = np.flatnonzero((detectable <= abs(row.lift)) & (worst_from_then <= 1.1 * abs(row.lift)))
+        if len(enough):
+            row.days, row.units_by_then = int(enough[0]) + 1, int(units[enough[0]])
+            row.expected_days = cost(row.days)[1]
+        else:
+            row.unavailable = (
+                f"The days needed lie beyond the {len(units)} days of history, "
+                f"which bring {units[-1]:,.0f} units."
+            )
+    elif row.detectable_lift and np.isfinite(known := detectable[min(duration, len(costs)) - 1]):
+        detectable *= row.detectable_lift / known  # which was tried out on random splits
+    return [
+        Duration(row.metric, row.method, int(day) + 1, int(units[day]), float(detectable[day]))
+        for day in np.flatnonzero(detectable > 0)
+    ]

@@ -163,9 +163,9 @@ class History:
         self.duration = min(duration or self.days, self.days)
         if self.duration <= follow:
             raise UndiluteError(
-                f"window.follow: no unit is followed for {follow} days within the {self.duration} days that "
+                f"follow: no unit is followed for {follow} days within the {self.duration} days that "
                 "are planned or that history can replay. Allow more days, export more history, or shorten "
-                "`follow`."
+                "the longest `follow` or `after`."
             )
         self.first, self.stop, self.follow = first, stop, follow
         if duration and duration > self.days:

@@ -1,5 +1,6 @@
 """Turn a metric's `strata` into a column, names and weights."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -10,6 +11,7 @@ from undilute.errors import UndiluteError, listing
 from undilute.methods.recipe import Stratification
 from undilute.metrics.outcome import Outcome
 from undilute.metrics.windows import HISTORY
+from undilute.spec import values
 from undilute.spec.models import AUTO_QUANTILES, Bins, Metric, Strata, Weights
 from undilute.units.table import MISSING, UnitTable
 
@@ -55,22 +57,39 @@ def _by_cuts(table: UnitTable, value: Column, spec: Strata) -> Stratification:
             value.only(among), list(AUTO_QUANTILES if spec.quantiles is None else spec.quantiles)
         )
         cuts = floor + [float(f"{cut:.13g}") for cut in found]
-    names = tuple(between(*ends) for ends in pairwise([None, *cuts, None]))
+    names = tuple(between(*ends, spelling_of(cuts)) for ends in pairwise([None, *cuts, None]))
     return Stratification(total(value > cut + slack + 1e-12 * abs(cut) for cut in cuts), names, tuple(cuts))
 
 
-def binned(table: UnitTable, bins: Bins) -> tuple[Column, list[str]]:
-    """A number as a label, and the labels in their order."""
-    number = table.schema.numbers[bins.by]
-    found = _by_cuts(table, number, Strata(by="a number", quantiles=bins.quantiles, cuts=bins.cuts))
-    label = choice(found.stratum, range(len(found.names)), list(map(constant, found.names)))
-    return where(number.present(), label, constant(MISSING)), [*found.names, MISSING]
+def cuts_of(table: UnitTable, bins: Bins) -> list[float]:
+    spec = Strata(by="a number", quantiles=bins.quantiles, cuts=bins.cuts)
+    return list(_by_cuts(table, table.schema.numbers[bins.by], spec).cuts or ())
 
 
-def between(low: float | None, high: float | None) -> str:
+def binned(table: UnitTable, bins: Bins, *, dates: bool) -> tuple[Column, list[str]]:
+    """A number as a label, and the labels in their order. Dates are numbers of days."""
+    number, cuts = table.schema.numbers[bins.by], cuts_of(table, bins)
+    found = _by_cuts(table, number, Strata(by="a number", cuts=cuts))
+    spell = _spelled_date if dates else spelling_of(cuts)
+    names = [between(*ends, spell) for ends in pairwise([None, *cuts, None])]
+    label = choice(found.stratum, range(len(names)), list(map(constant, names)))
+    return where(number.present(), label, constant(MISSING)), [*names, MISSING]
+
+
+def _spelled_date(days: float) -> str:
+    return f"{values.local(round(days * values.DAY), 'UTC'):%Y-%m-%d %H:%M:%S}".removesuffix(" 00:00:00")
+
+
+def spelling_of(cuts: Sequence[float]) -> Callable[[float], str]:
+    """With the digits that tell these cuts apart."""
+    spellings = (f"{{:,.{digits}g}}".format for digits in range(6, 18))
+    return next(spell for spell in spellings if len(set(map(spell, cuts))) == len(set(cuts)))
+
+
+def between(low: float | None, high: float | None, spell: Callable[[float], str]) -> str:
     if low is None:
-        return "all" if high is None else f"up to {high:,.6g}"
-    return f"over {low:,.6g}" if high is None else f"{low:,.6g} to {high:,.6g}"
+        return "all" if high is None else f"up to {spell(high)}"
+    return f"over {spell(low)}" if high is None else f"{spell(low)} to {spell(high)}"
 
 
 def _by_labels(table: UnitTable, label: Column, spec: Strata) -> Stratification:

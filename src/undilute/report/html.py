@@ -4,12 +4,13 @@ import re
 from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from undilute.records import Answer
-from undilute.report import words
-from undilute.report.sections import grouped, sections
-lazy from undilute.report import charts
+from undilute.report import answers, words
+from undilute.report.sections import sections
+from undilute.report.tables import grouped
+lazy from undilute.report import charts, drawing
 
 _TITLES = {
     "analysis": "Experiment",
@@ -17,24 +18,28 @@ _TITLES = {
     "calibration": "Calibration",
     "plan": "Plan",
 }
-_DECISIONS = {
-    "ship": "✔ Ship",
-    "do_not_ship": "✘ Do not ship",
-    "keep_running": "… Keep running",
-    "inconclusive": "? Inconclusive",
-    "invalid": "⚠ Invalid",
-}
 _HEADINGS = {
     "effects": "Effects",
+    "guardrails": "Guardrails",
+    "pairs": "Between the variants",
+    "chances": "Chances",
+    "yearly": "In a year",
     "steps": "Funnels",
     "rankers": "Rankers",
-    "trigger": "Where the feature fired, and overall",
     "segments": "Segments",
+    "trigger": "Where the feature fired, and overall",
     "strata": "Strata",
     "days": "Over time",
     "calibration": "How each method fares on your data",
     "plan": "What it takes",
+    "durations": "Other durations",
 }
+_MARKS = {"good": "✔", "bad": "✘", "open": ""}
+
+
+def _prose(text: str) -> Markup:
+    """Names of keys are written in backticks."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(words.printable(text)))))
 
 
 @cache
@@ -46,13 +51,14 @@ def _templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {"decisions": _DECISIONS, "headings": _HEADINGS}
-    environment.filters["printable"] = words.printable
+    environment.globals |= {"marks": _MARKS, "headings": _HEADINGS}
+    environment.filters |= {"printable": words.printable, "prose": _prose}
     return environment
 
 
 def _render(template: str, answer: Answer, **more: object) -> str:
-    title = answer.name or _TITLES[answer.kind]
+    title = ": ".join(filter(None, [_TITLES[answer.kind], answer.name]))
+    more |= {"opening": answers.opening(answer)}
     return (
         _templates()
         .get_template(template)
@@ -69,7 +75,10 @@ def fragment(answer: Answer) -> str:
 def page(answer: Answer) -> str:
     drawn = {
         topic: [
-            (chart.title, _inline(charts.image(charts.draw([chart]), "svg"), f"{topic}{i}"))
+            (
+                chart.title,
+                _inline(drawing.image(drawing.draw([chart]), "svg"), f"{topic.replace(' ', '-')}{i}"),
+            )
             for i, chart in enumerate(some)
         ]
         for topic, some in grouped(charts.charts(answer), lambda chart: chart.topic).items()

@@ -10,22 +10,23 @@ from rich.console import Console, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from undilute.records import Answer, Finding, Verdict
-from undilute.report import words
-from undilute.report.sections import Line, Section, sections
+from undilute.records import Answer, Finding
+from undilute.report import answers, words
+from undilute.report.sections import sections
+from undilute.report.tables import Line, Section
 from undilute.report.words import printable
 
 _STYLES = {
-    "ship": "bold green",
-    "do_not_ship": "bold red",
+    "good": "bold green",
+    "bad": "bold red",
+    "open": "bold",
     "invalid": "bold red",
     "warning": "yellow",
     "info": "dim",
 }
 _SEVERITIES = ("invalid", "warning", "info")
 _WIDTH = 80
-_NAME = 12  # the least room for a name
-_LONGEST_BRIEF = 30  # lines of segments
+_NAME = 14  # the least room for a name
 
 
 def text(answer: Answer, *, details: bool = False) -> str:
@@ -56,18 +57,14 @@ def show(answer: Answer, console: Console, *, details: bool = False) -> None:
 
 
 def _parts(answer: Answer, width: int, details: bool) -> Iterator[RenderableType]:
-    if answer.verdicts:
-        yield _labelled(map(_verdict, answer.verdicts))
+    if statements := answers.opening(answer):
+        yield _labelled((Text(one.label.upper(), _STYLES[one.tone]), one.text) for one in statements)
         yield ""
     yield Text.assemble(
         (printable(f"{answer.name}. " if answer.name else ""), "bold"), printable(words.subtitle(answer))
     )
     every = sections(answer)
-    shown = [
-        one
-        for one in every
-        if details or (one.brief and (one.topic != "segments" or len(one.lines) <= _LONGEST_BRIEF))
-    ]
+    shown = [one for one in every if details or one.brief]
     for section in shown:
         yield ""
         yield from lay_out(section, width)
@@ -75,15 +72,8 @@ def _parts(answer: Answer, width: int, details: bool) -> Iterator[RenderableType
         yield ""
         ordered = sorted(answer.findings, key=lambda finding: _SEVERITIES.index(finding.severity))
         yield _labelled(map(_finding, ordered))
-    if hidden := dict.fromkeys(
-        one.topic for one in every if one not in shown and one.topic not in ("frozen", "daily")
-    ):
-        yield Text(f"\nMore on {', '.join(hidden)}: --details, or the report (--html, to_html()).", "dim")
-
-
-def _verdict(verdict: Verdict) -> tuple[Text, str]:
-    label = Text(verdict.decision.replace("_", " ").upper(), _STYLES.get(verdict.decision, "bold"))
-    return label, f"{verdict.variant}: {verdict.reason}"
+    if len(shown) < len(every):
+        yield Text("\nMore: --details, or the report (--html, to_html()).", "dim")
 
 
 def _finding(finding: Finding) -> tuple[Text, str]:
@@ -111,7 +101,7 @@ def lay_out(section: Section, width: int) -> Iterator[RenderableType]:
         else:
             yield from (Text(printable(cell), "bold") for line, _ in run for cell in line.cells)
     for note in section.notes:
-        yield Text(printable(note), "" if section.topic == "trigger" else "dim")
+        yield Text(printable(note), "dim" if section.lines else "")
     for line in section.code.splitlines():
         yield Text(printable(line), no_wrap=True, overflow="ignore")
 

@@ -2,9 +2,8 @@
 
 import math
 
-from undilute.records import Answer, Interval, Numbers
-
-NONE = "–"
+from undilute.records import Answer, Interval
+from undilute.spelling import NONE, amount
 
 
 def printable(text: str) -> str:
@@ -12,14 +11,6 @@ def printable(text: str) -> str:
     return "".join(
         c if c.isprintable() or c in "\u00a0\u3000" else c.encode("unicode_escape").decode() for c in text
     )
-
-
-def amount(value: float | None, sign: str = "") -> str:
-    if value is None:
-        return NONE
-    if 1e4 <= abs(value) < 1e9:
-        return f"{value:{sign},.0f}"
-    return f"{value:{sign}.4g}" if abs(value) >= 1e-3 else f"{value:{sign}.2g}"
 
 
 def count(value: int | None) -> str:
@@ -36,14 +27,19 @@ def percent(value: float | None, sign: str = "") -> str:
 
 
 def span(ends: Interval | None) -> str:
-    return NONE if ends is None else f"{ends[0]:+.3g} to {ends[1]:+.3g}"
+    return NONE if ends is None else f"{amount(ends[0], '+', 3)} to {amount(ends[1], '+', 3)}"
 
 
-def interval(row: Numbers) -> str:
-    """The lift's interval or, failing that, the effect's."""
-    return (
-        f"{percent(row.lift_ci[0], '+')} to {percent(row.lift_ci[1], '+')}" if row.lift_ci else span(row.ci)
-    )
+def lifts(ends: Interval | None) -> str:
+    return NONE if ends is None else f"{percent(ends[0], '+')} to {percent(ends[1], '+')}"
+
+
+def chance(value: float | None) -> str:
+    return NONE if value is None else ">99%" if value > 0.995 else "<1%" if value < 0.005 else f"{value:.0%}"
+
+
+def test(p: float) -> str:
+    return f"p {'<' if p < 0.001 else '='} {p_value(p).lstrip('<')}"
 
 
 def p_value(p: float | None) -> str:
@@ -71,7 +67,7 @@ def level(answer: Answer) -> str:
 
 
 def segment(values: dict[str, str]) -> str:
-    return " · ".join(values.values())
+    return ", ".join(f"{name} = {value}" for name, value in values.items())
 
 
 def subtitle(answer: Answer) -> str:
@@ -79,14 +75,11 @@ def subtitle(answer: Answer) -> str:
         f"{name} {units:,}" if answer.control else f"{units:,} {name}" for name, units in answer.units.items()
     )
     if answer.kind == "comparison":
-        return (
-            f"{max(answer.units.values()):,} units saw a mix of {' and '.join(answer.units)}. "
-            "Effects are per item served."
-        )
+        return f"{max(answer.units.values()):,} units saw a mix of {' and '.join(answer.units)}."
     look = answer.settings.get("as_of")
     sizes = [
         check.p for check in answer.checks if check.code == "sample_ratio_mismatch" and check.p is not None
     ]
     if sizes:
-        units += f" (split test: p {'' if sizes[0] < 0.001 else '= '}{p_value(sizes[0])})"
+        units += f" (split test: {test(sizes[0])})"
     return (f"Units: {units}." if units else "") + (f" As of {look}." if look else "")

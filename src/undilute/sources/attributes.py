@@ -23,6 +23,7 @@ class Attributes:
     numbers: dict[str, Attribute] = field(default_factory=dict)
     labels: dict[str, Attribute] = field(default_factory=dict)
     segments: dict[str, Attribute] = field(default_factory=dict)
+    dates: set[str] = field(default_factory=set)  # the numbers that are days since 1970
 
     def __iter__(self) -> Iterator[Attribute]:
         return iter([*self.numbers.values(), *self.labels.values(), *self.segments.values()])
@@ -109,6 +110,7 @@ def read(engine: Engine, experiment: Experiment, log: Log) -> Attributes:
             found.labels.setdefault(name, Attribute(f"label{len(found.labels)}", text, numeric=False))
         if role != "label" and kind != "text":
             if kind not in NUMERIC:  # such as the day of signing up
+                found.dates.add(name)
                 sql = f"{dialect.microseconds(sql, kind, experiment.window.timezone)} / {DAY}"
             number = Attribute(f"number{len(found.numbers)}", dialect.as_double(sql, kind), numeric=True)
             found.numbers.setdefault(name, number)

@@ -3,8 +3,6 @@
 from undilute.errors import UndiluteError, suggestion
 lazy from undilute.spec.models import Experiment
 
-_TOTALS = ("sum", "count", "distinct", "any", "funnel")
-
 
 def check(experiment: Experiment) -> None:
     for name in experiment.metrics:
@@ -28,8 +26,7 @@ def _check_ratio(experiment: Experiment, name: str) -> None:
             raise UndiluteError(
                 f"metrics.{name}.ratio_of: {part!r} is not a metric. {suggestion(part, metrics)}"
             )
-        is_total = metrics[part].kind in _TOTALS or metrics[part].at_least is not None
-        if not is_total or metrics[part].quantile:
+        if not metrics[part].adds_up:
             raise UndiluteError(
                 f"metrics.{name}.ratio_of: {part!r} is no total. Name a sum, a count or a share."
             )

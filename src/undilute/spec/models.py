@@ -32,6 +32,10 @@ def _listed(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
 
+def _path_as_text(value: object) -> object:
+    return str(value) if isinstance(value, Path) else value
+
+
 def _as_sql(value: object) -> object:
     return str(value).lower() if isinstance(value, int | float) else value
 
@@ -96,7 +100,7 @@ class Model(BaseModel):
 
 
 class Source(Model):
-    table: Annotated[Name, BeforeValidator(lambda v: str(v) if isinstance(v, Path) else v)] | None = None
+    table: Annotated[Name, BeforeValidator(_path_as_text)] | None = None
     query: Annotated[str, Field(min_length=1, max_length=limits.SPEC_BYTES)] | None = None
     unit: Name | None = None
     time: Name | None = None
@@ -334,6 +338,15 @@ class Metric(Model):
         return {step.events for step in self.steps} if self.funnel or self.ratio_of else {self.events}
 
     @property
+    def is_share(self) -> bool:
+        return bool(self.any or self.funnel) or self.at_least is not None
+
+    @property
+    def adds_up(self) -> bool:
+        """Whether it is a total over units, divided by their number."""
+        return self.quantile is None and (self.is_share or self.kind in ("sum", "count", "distinct"))
+
+    @property
     def uses_trigger(self) -> bool:
         """A guardrail is there for harm that nobody expected, so it looks everywhere unless told not to."""
         return self.guardrail is None if self.trigger is None else self.trigger
@@ -359,6 +372,11 @@ class Bins(Model):
         return self
 
 
+class LiftPrior(Model):
+    mean: Annotated[float, BeforeValidator(values.fraction)] = 0.0
+    sd: Annotated[float, BeforeValidator(values.fraction), Field(ge=1e-9)]
+
+
 class Analysis(Model):
     alpha: Annotated[float, Field(ge=1e-9, le=0.5)] = 0.05
     primary: Name | None = None
@@ -367,7 +385,9 @@ class Analysis(Model):
         BeforeValidator(_listed),
         Field(max_length=limits.SEGMENTS),
     ] = []
-    sequential: bool = False
+    sequential: bool | Literal["anytime"] = False
+    yearly_units: Annotated[int, Field(gt=0, le=10**15)] | None = None
+    prior: Annotated[Name, BeforeValidator(_path_as_text)] | dict[Name, LiftPrior] | None = None
     planned_units: Annotated[int, Field(gt=0, le=10**15)] | None = None
     theta: Literal["pooled", "control", "treatment"] = "pooled"
     methods: Annotated[list[str], BeforeValidator(_listed)] = []
@@ -423,11 +443,17 @@ class Experiment(Model):
                 raise UndiluteError(
                     f"{key}.events: there is no [events.{source}]. {suggestion(source, self.events)}"
                 )
-        primary = self.analysis.primary
-        if primary is not None and primary not in self.metrics:
-            raise UndiluteError(
-                f"analysis.primary: {primary!r} is not a metric. {suggestion(primary, self.metrics)}"
-            )
+        prior = self.analysis.prior
+        named = {"primary": [self.analysis.primary], "prior": prior if isinstance(prior, dict) else []}
+        for key, name in ((key, name) for key, names in named.items() for name in names):
+            if name is not None and name not in self.metrics:
+                raise UndiluteError(
+                    f"analysis.{key}: {name!r} is not a metric. {suggestion(name, self.metrics)}"
+                )
+
+    @property
+    def spends_alpha(self) -> bool:
+        return self.analysis.sequential is True and self.window.end is not None
 
     @property
     def primary(self) -> str | None:

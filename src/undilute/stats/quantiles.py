@@ -17,6 +17,7 @@ from undilute.stats.inference import SIDES, Estimate, fieller
 from undilute.stats.moments import Array, divide
 
 _NEAR = 2.0 ** np.arange(-16, 1)  # offsets of a level, to find the values on either side of it
+FINE = np.concatenate([[0.0], 1 / (1 + np.exp(np.linspace(10, -10, 1_001))), [1.0]])  # dense in the tails
 _STEP, _FARTHEST = 0.1, 8.0  # of the grid on which Q is known, in standard errors
 _GRID = np.linspace(-_FARTHEST, _FARTHEST, round(2 * _FARTHEST / _STEP) + 1)
 _MIDDLE, _SLOPE = len(_GRID) // 2, round(2 / _STEP)  # the slope is taken over two standard errors each way
@@ -48,13 +49,18 @@ def threshold(values: Array) -> Array:
     )
 
 
-def _gap(values: Array) -> Array:
-    """From Q at `around`: how far the nearest other value is, or NaN if there is none."""
-    value, lower, higher = _sides(values)
-    gaps = np.where(
-        np.concatenate([lower, higher], -1), np.abs(values[..., 1:] - value[..., None]), np.inf
-    ).min(-1)
-    return np.where(np.isfinite(gaps), gaps, np.nan)
+def mixed(cells: Array, weights: Array, levels: Array) -> Array:
+    """The quantile function of a mixture at these levels, from each cell's at FINE."""
+    values, below, up_to = np.unique(cells), 0.0, 0.0
+    for cell, weight in zip(cells, weights / weights.sum(), strict=True):
+        up_to += weight * np.interp(values, cell, FINE)
+        below += weight * np.interp(-values, -cell[::-1], FINE[::-1])
+    return np.asarray(np.interp(levels, np.column_stack([below, up_to]).ravel(), values.repeat(2)))
+
+
+def beside(value: Array) -> tuple[Array, Array]:
+    """Whatever lies between these two is tied with the value."""
+    return value - _SLACK * np.abs(value), value + _SLACK * np.abs(value)
 
 
 class Tangent(NamedTuple):
@@ -85,6 +91,7 @@ class Reading:
     se: Array  # of the share
     near: Array  # Q at `around(level)`
     grid: Array  # Q at _GRID standard errors from the level
+    gap: Array | float = np.nan  # to the nearest other value, where values are tied
 
     @staticmethod
     def levels(level: Array, se: Array) -> Array:
@@ -180,8 +187,10 @@ class QuantileEstimate:
         turn = np.arccos(np.nan_to_num(self._correlation))[:, None]
         own, theirs = (np.nan_to_num(margin)[:, None] * np.cos(_ROUND + angle) for angle in (0 * turn, turn))
         # An interval of no width would claim more than the steps can show.
-        half = np.fmin(_gap(self._control.near), _gap(self._variant.near)) / 2
-        half = np.where(np.isnan(half), np.abs(self.effect) / 2, half)
+        between = np.where(
+            np.abs(self.effect) > _SLACK * np.abs(self._control.value), np.abs(self.effect), np.nan
+        )
+        half = np.nan_to_num(np.fmin(np.fmin(self._control.gap, self._variant.gap), between)) / 2
         effects, lifts = [], []
         for side in SIDES:
             base = self._control.at(theirs, -side)
@@ -200,6 +209,10 @@ class QuantileEstimate:
             ends = np.array([self._inverted(np.full(len(t), one))[0] for one in margins])
             widest = (margins[:, None] * (ends.prod(-1) > 0)).max(0)
             t = np.where(self._tied, np.sign(t) * widest, t)
-        score = normal_score(t / np.sqrt(self._shares.inflation), self._shares.degrees)
+        # Where each arm lies wholly on one side of the threshold, the shares have no variance to count from.
+        degrees = np.where(
+            np.isnan(self._shares.se), np.maximum(sum(self.counts) - 2, 1), self._shares.degrees
+        )
+        score = normal_score(t / np.sqrt(self._shares.inflation), degrees)
         usual = self._shares.margin(np.full(len(t), _USUAL))
         return np.where(self._control.bounded(usual) & self._variant.bounded(usual), score, 0 * score)

@@ -93,11 +93,11 @@ class Units:
 
 
 def build(engine: Engine, plan: UnitPlan, experiment: Experiment, *, with_ids: bool = False) -> Units:
-    stages = Stages(plan, engine.dialect)
-    units = stages.units(with_ids=with_ids)
+    stages = Stages(plan, engine.dialect, with_ids=with_ids)
+    units = stages.units()
     engine.log.append(units)
     progress.step("Adding up each unit's events")
-    built = _by_kernel(engine, stages, units, with_ids) or _by_sql(engine, stages, units, with_ids)
+    built = _by_kernel(engine, stages, units) or _by_sql(engine, stages, units)
     enrolled = census.enrolled(plan, built.assigned)
     if not enrolled.by_status[Status.ANALYSED].any():
         raise _nobody_left(plan, enrolled.by_status)
@@ -107,10 +107,10 @@ def build(engine: Engine, plan: UnitPlan, experiment: Experiment, *, with_ids: b
     return Units(experiment, plan, table, enrolled, built, engine, stages)
 
 
-def _by_sql(engine: Engine, stages: Stages, units: Stage, with_ids: bool) -> Built:
+def _by_sql(engine: Engine, stages: Stages, units: Stage) -> Built:
     def table(schema: Schema, sizes: Array) -> UnitTable:
         if isinstance(engine, DuckDB):
-            built = SqlBuilt(engine, stages, units, Labels(), int(sizes.sum()), with_ids)
+            built = SqlBuilt(engine, stages, units, Labels(), int(sizes.sum()))
             if found := built.table(schema, sizes):
                 return found
         return SqlTable(engine, units, stages, schema, sizes)
@@ -118,11 +118,11 @@ def _by_sql(engine: Engine, stages: Stages, units: Stage, with_ids: bool) -> Bui
     return Built(SqlRows(engine, stages.assigned), [SqlRows(engine, one) for one in stages.totals], table)
 
 
-def _by_kernel(engine: Engine, stages: Stages, units: Stage, with_ids: bool) -> Built | None:
+def _by_kernel(engine: Engine, stages: Stages, units: Stage) -> Built | None:
     if not (isinstance(engine, DuckDB) and kernel.applies(engine, stages)):
         return None
     try:
-        done = Kernel(engine, stages, units, with_ids=with_ids)
+        done = Kernel(engine, stages, units)
     except NoRoom:
         return None
     return Built(done.assigned, done.totals, done.table)
@@ -204,8 +204,9 @@ def _nobody_left(plan: UnitPlan, by_status: Array) -> UndiluteError:
     if by_status[Status.STILL_FOLLOWED].any():
         return StillFollowed(
             f"No unit's follow-up of {values.spelled_duration(plan.span.wait)} has run out by the window's "
-            "end, `as_of`, or the last day that the logs are complete for. Look later, shorten `follow` or, "
-            "if the logs hold every row up to a later day, give that as their `through`."
+            "end, `as_of`, or the last day that the logs are complete for. Look later, shorten "
+            f"`{'follow' if plan.span.follow else 'after'}` or, if the logs hold every row up to a "
+            "later day, give that as their `through`."
         )
     if by_status[Status.UNPLANNED].any():
         return UndiluteError(

@@ -4,7 +4,7 @@ The clock is never read, so a rerun gives the same verdict.
 """
 
 from dataclasses import dataclass, field
-from datetime import date
+from datetime import date, timedelta
 
 import numpy as np
 
@@ -45,6 +45,11 @@ class Ending:
     last_active: int | None = None  # just after the last day on which any source has its usual rows
     behind: list[tuple[Logged, date]] = field(default_factory=list)  # sources that stop before the others
     followed: int | None = None  # `complete`, less the hours that an export's last day lacks
+    on_course: bool = False  # it waits only because the logs, all together, plainly stop before the end
+
+    @property
+    def last_whole_day(self) -> date | None:
+        return None if self.followed is None else values.day_of(self.followed, self.span.zone) - timedelta(1)
 
     @property
     def progress(self) -> Progress:
@@ -77,7 +82,10 @@ def find(sources: list[Logged], span: Span) -> Ending:
         one.activity.cut_short(reached) for one in deciding if reached and one.activity and not one.through
     )
     waiting = _waiting(late, untimed, complete, span)
-    return Ending(span, reached, waiting, last_active, stops, earliest(reached, *cuts))
+    plainly = all(extents[one.name].possibly < (span.end or 0) and one not in behind for one in late)
+    return Ending(
+        span, reached, waiting, last_active, stops, earliest(reached, *cuts), plainly and not untimed
+    )
 
 
 def _extent(source: Logged, span: Span) -> _Extent | None:

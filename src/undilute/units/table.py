@@ -4,7 +4,7 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from undilute import limits
-from undilute.columns import ONE, Column, named
+from undilute.columns import ONE, Column, choice, constant, named
 from undilute.metrics.outcome import Outcome
 from undilute.metrics.windows import Part
 from undilute.stats.moments import Array
@@ -132,6 +132,16 @@ class UnitTable(Rows):
         """With another schema, and the sums that are known already."""
         table = copy(self)
         vars(table)["schema"] = schema
+        return table
+
+    def against(self, arm: int) -> Self:
+        """With this arm and control in each other's place."""
+        arms = list(range(len(self.units)))
+        order = [arm if one == 0 else 0 if one == arm else one for one in arms]
+        table = self.described(
+            replace(self.schema, arm=choice(self.schema.arm, arms, list(map(constant, order))))
+        )
+        vars(table)["sizes"] = self.sizes[:, order]
         return table
 
     @abstractmethod

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from undilute.columns import named
-from undilute.comparison.rankers import Scores
 from undilute.comparison.reading import Request
+from undilute.comparison.scores import Scores
 from undilute.engines.connecting import connect
 from undilute.interleaving import interleave
 from undilute.metrics.windows import Span

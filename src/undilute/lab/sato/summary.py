@@ -12,8 +12,8 @@ lazy from matplotlib.figure import Figure
 from undilute import output
 from undilute.records import FORMAT
 from undilute.report import terminal, words
-from undilute.report.sections import Line, Section, grouped
-lazy from undilute.report import charts
+from undilute.report.tables import Line, Section, grouped
+lazy from undilute.report import drawing
 
 
 @dataclass
@@ -92,14 +92,14 @@ class Study:
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> Figure:
         """Wrong signs against users, for each pair."""
-        figure = charts.draw(
+        figure = drawing.draw(
             [
-                charts.Chart("study", pair, 3.2, partial(self._curves, found))
+                drawing.Chart("study", pair, 3.2, partial(self._curves, found))
                 for pair, found in self._pairs.items()
             ]
         )
         if path is not None:
-            output.write(path, charts.image(figure, Path(path).suffix[1:].lower()), self.inputs)
+            output.write(path, drawing.image(figure, Path(path).suffix[1:].lower()), self.inputs)
         return figure
 
     def _curves(self, found: list[Evaluation], axes: Axes) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from undilute.stats.distributions import far_bound, normal_bound, two_sided_p
+from undilute.stats.distributions import far_bound
 from undilute.stats.inference import Welch
 from undilute.stats.moments import Array
 
@@ -23,9 +23,9 @@ class Shape:
     def __bool__(self) -> bool:
         return bool(self.skewness or self.growth)
 
-    def test(self, welch: Welch, alpha: float) -> tuple[float, Array]:
-        """The p-value, and the margins below and above. An effect must show with the skew and without."""
-        score, bound = float(welch.welch_score()[0]), normal_bound(alpha)
+    def test(self, welch: Welch, bound: float) -> tuple[float, Array]:
+        """The score, and the margins below and above. An effect must show with the skew and without."""
+        score = float(welch.welch_score()[0])
         scores, bounds = [score], np.full(2, bound)
         if self.skewness:
             scores.append(_unskewed(score, self.skewness))
@@ -33,7 +33,7 @@ class Shape:
         margins = np.array([welch.margin(np.array([one])) for one in bounds])
         far = int(score > 0)
         margins[far] = max(margins[far, 0], far_bound(float(welch.margin(np.array([bound]))[0]), self.growth))
-        return two_sided_p(float(np.median([0.0, min(scores), max(scores)]))), margins
+        return float(np.median([0.0, min(scores), max(scores)])), margins
 
 
 def skewness(square: float, cube: float) -> float:

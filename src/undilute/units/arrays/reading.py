@@ -23,7 +23,7 @@ _NUMBERS_PER_ROW = 5  # of a frame, that take SQL as long to sum as a row of a l
 
 def identity(engine: DuckDB, stages: Stages) -> dict[str, str]:
     """Random splits take the id as a whole number."""
-    if not stages.plan.assignments.unit or stages.plan.unlisted:
+    if not (stages.with_ids and stages.plan.assignments.unit) or stages.plan.unlisted:
         return {}
     whole = engine.exact_type("__unit", stages.usable) in ("INTEGER", "BIGINT")
     return {"__unit": "CAST(__unit AS BIGINT)" if whole else "CAST(hash(__unit) >> 11 AS BIGINT)"}
@@ -36,13 +36,12 @@ class SqlBuilt:
     units: Stage
     labels: Labels
     size: int
-    with_ids: bool
     _observed: dict[str, Store] = field(default_factory=dict)
 
     @property
     def _width(self) -> int:
         plan = self.stages.plan
-        return len(self.stages.fixed_columns(with_ids=True)) + sum(len(one.columns) for one in plan.added)
+        return len(self.stages.fixed_columns()) + sum(len(one.columns) for one in plan.added)
 
     @property
     def is_small(self) -> bool:
@@ -50,7 +49,7 @@ class SqlBuilt:
 
     def table(self, schema: Schema, sizes: Array) -> ArrayTable | None:
         """None where SQL's own sums cost less than handing the rows over."""
-        ids, frame = identity(self.engine, self.stages) if self.with_ids else {}, self._in_frame()
+        ids, frame = identity(self.engine, self.stages), self._in_frame()
         compiled = bool(frame) and self.size * len(frame) >= _NUMBERS_PER_ROW * duck.LARGE
         if not (
             self.is_small or compiled or len(schema.labels) > 1
@@ -101,7 +100,9 @@ class SqlBuilt:
 
     def by_day(self, first_day: date, days: int) -> Store:
         states = day_stages(self.stages, self.units, first_day, days).states()
-        return self._of(states, {}, self.size * self._width * days <= 10 * SMALL)
+        return self._of(
+            states, identity(self.engine, self.stages), self.size * self._width * days <= 10 * SMALL
+        )
 
     def by_half(self, first_day: date, days: int) -> Store:
         return self._of(day_stages(self.stages, self.units, first_day, days).halves(), {}, self.is_small)

@@ -31,15 +31,15 @@ def id_types(engine: DuckDB, stages: Stages) -> dict[str, str]:
 class Assigned:
     """Each column has a last row for the events of no unit."""
 
-    def __init__(self, engine: DuckDB, stages: Stages, room: Room, *, with_ids: bool) -> None:
+    def __init__(self, engine: DuckDB, stages: Stages, room: Room) -> None:
         plan, self.labels, self.id_types = stages.plan, Labels(), id_types(engine, stages)
         most = sum(plan.variants.rows)
         if not plan.one_row_each:  # then they are stored, and cheap to count
             [(most,)] = engine.fetch(f"SELECT COUNT(*) FROM {stages.assigned}", stages.assigned)
         small = ["__arm", "__status", "__phase", "__several", *(["__fired"] if plan.fires_in_one_row else [])]
-        wanted = {name: name for name in stages.fixed_columns(with_ids=False)}
+        wanted = {name: name for name in stages.fixed_columns()}
         wanted |= {name: f"CAST({name} AS TINYINT)" for name in small}
-        wanted |= identity(engine, stages) if with_ids else {}
+        wanted |= identity(engine, stages)
         kinds: dict[str, Any] = dict.fromkeys(wanted, float) | dict.fromkeys(small, np.int8)
         kinds["__status"] = np.float32
         kinds |= {name: np.int64 for name in ("__since", "__unit") if name in wanted}

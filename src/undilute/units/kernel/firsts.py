@@ -27,6 +27,8 @@ def as_key(engine: DuckDB, sql: str, rows: Stage) -> str:
     kind = engine.exact_type(sql, rows)
     if kind == "DATE":
         return f"CAST({sql} - DATE '1970-01-01' AS BIGINT)"
+    if kind in ("DOUBLE", "FLOAT"):
+        sql = f"CASE WHEN {sql} = 0 THEN 0 ELSE {sql} END"  # -0.0 is spelled otherwise, but is the same
     return f"CAST({sql} AS {'BIGINT' if kind in FITS_A_WORD else 'VARCHAR'})"
 
 

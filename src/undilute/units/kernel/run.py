@@ -32,11 +32,11 @@ _MOST_SHEETS = 32  # in one pass, since DuckDB reads whole row groups of every c
 
 
 class Kernel:
-    def __init__(self, engine: DuckDB, stages: Stages, units: Stage, *, with_ids: bool) -> None:
+    def __init__(self, engine: DuckDB, stages: Stages, units: Stage) -> None:
         self.engine, self.placed, room = engine, stages.placed, Room(int(_SHARE * engine.free_memory()))
-        self.units = Assigned(engine, stages, room, with_ids=with_ids)
+        self.units = Assigned(engine, stages, room)
         self.passes, count = Passes(engine, self.units, room, self.placed), self.units.count
-        self._by_sql = SqlBuilt(engine, stages, units, self.units.labels, count, with_ids)
+        self._by_sql = SqlBuilt(engine, stages, units, self.units.labels, count)
         self._replays: dict[tuple[date, int], Replay | None] = {}
         wanted = [(one, sheets(one, count, list(one.source.columns))) for one in self.placed]
         self.spills = sum(sheet.size for _, own in wanted for sheet in own) > room.left

@@ -65,7 +65,7 @@ class DayStages:
         until = f"COALESCE(LEAD(__day) OVER ({window}), {self.days})"
         so_far = select({"__whose": "__key", "__day": "__day", "__until": until} | running, self.daily)
         added = (name for source in self.plan.added for name in source.columns.values())
-        columns = same("__key", "__until", *self.stages.fixed_columns(with_ids=False), *added)
+        columns = same("__key", "__until", *self.stages.fixed_columns(), *added)
         columns |= {name: f"so_far.{name}" for name in self.growing} | {
             "__from": f"GREATEST(__day, {self._entry})"
         }

@@ -35,7 +35,7 @@ def statements(
 ) -> str:
     """One for each layout of sums and its keys."""
     plan = units.plan if dialect is engine.dialect else _translated(engine, units, dialect)
-    stage = (built := Stages(plan, dialect)).units(with_ids=False)
+    stage = (built := Stages(plan, dialect)).units()
     for metric in built.observed:
         conditions = {name: one for name, (own, one) in units.table.counts_made.items() if own == metric}
         stage = built.with_counts(stage, metric, conditions)

@@ -13,8 +13,9 @@ lazy from undilute.units.sql.days import DayStages
 
 
 class Stages:
-    def __init__(self, plan: UnitPlan, dialect: Dialect) -> None:
-        self.plan, self.dialect = plan, dialect
+    def __init__(self, plan: UnitPlan, dialect: Dialect, *, with_ids: bool = False) -> None:
+        """Only random splits and buckets need the ids."""
+        self.plan, self.dialect, self.with_ids = plan, dialect, with_ids
         self.usable = assigned.usable(
             plan.assignments, plan.variants, plan.span.stop, dialect, raw=plan.one_row_each
         )
@@ -71,16 +72,15 @@ class Stages:
         )
         return Stage(name, "Each unit's values above a quantile.", sql, (units, rows), kept=True)
 
-    def fixed_columns(self, *, with_ids: bool) -> list[str]:
+    def fixed_columns(self) -> list[str]:
         """The unit table's columns that do not come from events."""
         optional = {"__since": self.plan.timed, "__phase": len(self.plan.phases) > 1}
-        optional["__unit"] = with_ids and self.plan.assignments.unit is not None
+        optional["__unit"] = self.with_ids and self.plan.assignments.unit is not None
         return ["__arm", *filter(optional.get, optional), *assigned.own_columns(self.plan)]
 
-    def units(self, *, with_ids: bool) -> Stage:
-        """Only random splits need the ids."""
+    def units(self) -> Stage:
         key, joined, inputs = f"{self.assigned}.__key", str(self.assigned), [self.assigned, *self.totals]
-        columns = {"__key": key} | same(*self.fixed_columns(with_ids=with_ids))
+        columns = {"__key": key} | same(*self.fixed_columns())
         for source, totals in zip(self.plan.added, self.totals, strict=True):
             joined += f"\nLEFT JOIN {totals} ON {key} = {totals}.__key"
             for counted, name in source.columns.items():
@@ -94,7 +94,7 @@ class Stages:
         sql = select(columns, joined, "WHERE __status = 0")
         if self.plan.unlisted:
             sql = self._with_unlisted(sql, list(columns))
-        kept = bool(self.totals) or (bool(self.plan.unlisted) and with_ids)
+        kept = bool(self.totals) or (bool(self.plan.unlisted) and self.with_ids)
         return Stage("_units", "One row per analysed unit.", sql, tuple(inputs), kept)
 
     def _with_unlisted(self, listed: str, names: list[str]) -> str:
