@@ -1,7 +1,7 @@
 """The verbs. Each opens an engine, does one job in it, and closes it again."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import date, datetime
 from pathlib import Path
@@ -9,22 +9,29 @@ from typing import Any, Literal
 
 from undilute import limits, progress
 from undilute.analysis import explain as explaining
+from undilute.analysis.plan import Plans, plan_analysis
 from undilute.analysis.run import analyse
 from undilute.engines.base import Engine
 from undilute.engines.connecting import connect, dialect_named
-from undilute.errors import UndiluteError
+from undilute.errors import UndiluteError, suggestion
 from undilute.metrics.windows import Span
+from undilute.output import expanded
 from undilute.records import Answer
-from undilute.result import Result
+from undilute.result import File, Result, load_all
+from undilute.result import load as load_result
 from undilute.sources import locations, queries
 from undilute.spec import values
-from undilute.spec.load import Spec, load, located, to_toml
+from undilute.spec.load import Spec, in_its_file, load, located, to_toml
 from undilute.spec.models import Experiment, Source, Window, validated
 from undilute.stats.posterior import Prior
 from undilute.units.sql.explain import what_ran
 lazy from undilute.comparison import rankers
 lazy from undilute.comparison.reading import Request
+lazy from undilute.engines import sharing
 lazy from undilute.lab import calibration, planning
+lazy from undilute.programme import overlap, summaries
+lazy from undilute.programme import review as reviewing
+lazy from undilute.sources import summaries as summary_rows
 
 Tables = Mapping[str, Any] | None
 Moment = date | datetime | str | None
@@ -33,7 +40,7 @@ Moment = date | datetime | str | None
 @contextmanager
 def _session(experiment: Experiment, tables: Tables, engine: Any, **resources: Any) -> Iterator[Engine]:
     opened = connect(engine, tables, experiment.folder, experiment.window.timezone, **resources)
-    with progress.shown(), opened, located(experiment.file):
+    with progress.shown(), opened, in_its_file(experiment.file, experiment.origins):
         yield opened
 
 
@@ -48,21 +55,38 @@ def _result(answer: Answer, engine: Engine, experiment: Experiment | None = None
 
 def _named_files(experiment: Experiment) -> Iterator[str]:
     """The spec and every file that it names, in queries too, so that no output can replace one."""
-    yield from [str(experiment.file)] if experiment.file else []
+    yield from map(str, experiment.files)
+    if isinstance(prior := experiment.analysis.prior, str):
+        yield str(experiment.folder / expanded(prior))
     for source in filter(
         None, (experiment.assignments, *experiment.events.values(), *experiment.attributes.values())
     ):
-        if source.query:
-            yield from queries.named_files(source.query, experiment.folder)
-        else:
-            yield from locations.find(source.table or "", experiment.folder)
+        folder = experiment.folder / expanded(source.folder or "")
+        yield from (
+            queries.named_files(source.query, folder)
+            if source.query
+            else locations.find(source.table or "", folder)
+        )
 
 
 def _priors(experiment: Experiment) -> dict[str, Prior]:
     given = experiment.analysis.prior or {}
     if isinstance(given, dict):
         return {name: Prior(one.mean, one.sd) for name, one in given.items()}
-    raise UndiluteError("analysis.prior")
+    with located("analysis.prior"):
+        saved = load_result(experiment.folder / expanded(given))
+        _require(saved.kind == "review", f"{given} is not a review. Save one with `undilute review --json`.")
+    return {one.metric: Prior(one.mean or 0, one.scale, one.degrees) for one in saved.priors if one.scale}
+
+
+def _analysed(
+    engine: Engine, experiment: Experiment, look: date | datetime | None, *, with_ids: bool = False
+) -> tuple[Result, Plans]:
+    priors = _priors(experiment)
+    plans = plan_analysis(engine, experiment, look, with_ids=with_ids)
+    answer = analyse(plans, priors)
+    answer.settings["as_of"] = look and look.isoformat()
+    return _result(answer, engine, experiment), plans
 
 
 def analyze(
@@ -91,9 +115,108 @@ def analyze(
         experiment = experiment.changed(analysis=experiment.analysis.model_copy(update={"daily": True}))
     look = _as_of(as_of)
     with _session(experiment, tables, engine, memory=memory, threads=threads) as opened:
-        answer = analyse(opened, experiment, look, _priors(experiment))
-        answer.settings["as_of"] = look and look.isoformat()
-        return _result(answer, opened, experiment)
+        return _analysed(opened, experiment, look)[0]
+
+
+def analyze_all(
+    specs: Iterable[Spec],
+    tables: Tables = None,
+    engine: Any = None,
+    as_of: Moment = None,
+    *,
+    memory: str | None = None,
+    threads: int | None = None,
+) -> list[Result | UndiluteError]:
+    """`analyze` for each spec, in order. One that fails gives its error, and costs no other its result.
+
+    On DuckDB, experiments share the reading of their sources. Those that share units are tested against each
+    other. One without a `name` takes its file's.
+    """
+    _require(not isinstance(specs, str | os.PathLike | Mapping | Experiment), "specs: give a list of them.")
+    specs, look, found, samples = list(specs), _as_of(as_of), list[Result | UndiluteError](), []
+    with progress.shown(), sharing.turns(engine, tables, memory=memory, threads=threads) as turn:
+        for place, spec in enumerate(specs, 1):
+            try:
+                experiment = load(spec)
+                name = experiment.name or (experiment.file.stem if experiment.file else None)
+                with (
+                    progress.within(f"{place} of {len(specs)}, {name or 'unnamed'}"),
+                    turn(experiment.folder, experiment.window.timezone) as opened,
+                    in_its_file(experiment.file, experiment.origins),
+                ):
+                    result, plans = _analysed(opened, experiment, look, with_ids=True)
+                    if sample := overlap.sample(plans, overlap.KEPT_UNITS // len(specs)):
+                        samples.append((result, sample))
+                    del plans  # or its units would be held through the next one's turn
+                result.name = name
+                found.append(result)
+            except UndiluteError as error:
+                found.append(UndiluteError(str(error)))  # without the frames that it holds on to
+        progress.step("Testing the experiments against each other")
+        overlap.review([*samples])
+    return found
+
+
+def analyze_summary(
+    table: Any,
+    control: str | None = None,
+    primary: str | None = None,
+    *,
+    split: Mapping[str, float] | None = None,
+    metrics: Mapping[str, Mapping[str, Any]] | None = None,
+    alpha: float = 0.05,
+    **reading: str | None,
+) -> Result | list[Result]:
+    """Analyse rows of `variant`, `metric`, `units`, `mean` and `variance`: a list, if they have `experiment`.
+
+    Args:
+        table: A file, a frame or a list of dicts.
+        split: The planned shares, if they were not equal.
+        metrics: `better` and `guardrail` for any of them, like {"latency": {"better": "lower"}}.
+        reading: `encoding` or `decimal`, for files that cannot tell.
+    """
+    is_file = isinstance(table, str | os.PathLike)
+    keys = {"table": str(table) if is_file else "the table"} | reading
+    given: dict[str, Any] = {
+        "assignments": keys | {"control": control, "split": split},
+        "metrics": metrics or {},
+    }
+    given["analysis"] = {"primary": primary, "alpha": alpha}
+    with connect(None, {} if is_file else {"the table": table}, Path(), "UTC") as opened:
+        found, results = summary_rows.read(opened, validated(Source, keys)), []
+        known = {*one for one in found.values()}
+        for metric, own in (metrics or {}).items():
+            _require(metric in known, f"metrics: the table has no {metric!r}. {suggestion(metric, known)}")
+            _require(
+                own.keys() <= {"better", "guardrail"},
+                f"metrics.{metric}: give only `better` and `guardrail`.",
+            )
+        for name, rows in found.items():
+            with located(name):
+                experiment = summaries.spec_of(name or (Path(table).name if is_file else None), rows, given)
+                results.append(_result(summaries.analyse(experiment, rows), opened))
+    return results[0] if None in found else results
+
+
+def review(results: Iterable[Result | UndiluteError | File]) -> Result:
+    """The win rate, each metric's learned prior, each lift shrunk by it, and the total of what shipped.
+
+    Args:
+        results: Results, or files that they were saved in. The errors of `analyze_all` are passed over.
+    """
+    given = [results] if isinstance(results, str | os.PathLike | Result) else list(results)
+    fit = [one for one in given if not isinstance(one, UndiluteError)]
+    _require(
+        all(isinstance(one, Result | str | os.PathLike) for one in fit),
+        "results: give results, or their files.",
+    )
+    found = [*([one] if isinstance(one, Result) else load_all(one)) for one in fit]
+    _require(bool(found), "results: there are none to review.")
+    answer = reviewing.review([*found])
+    answer.inputs = sorted({*one.inputs for one in found})
+    if len(fit) < len(given):
+        answer.settings["left_out"]["failed"] = len(given) - len(fit)
+    return Result(**vars(answer))
 
 
 def explain(

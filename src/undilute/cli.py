@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -11,12 +12,14 @@ import click
 
 import undilute
 from undilute.errors import UndiluteError
-lazy from undilute import lab
+lazy from undilute import folder as run_folder
+lazy from undilute import lab, output, progress
 lazy from undilute.lab import demo as example
+lazy from undilute.lab import programme as example_programme
 lazy from undilute.records import FORMAT
 lazy from undilute.report import terminal
 lazy from undilute.report.words import printable
-lazy from undilute.result import Result
+lazy from undilute.result import Result, as_csv
 lazy from undilute.sources.starter import write_starter
 
 Command = Callable[..., None]
@@ -97,16 +100,28 @@ def _deliver(result: Result, *, as_json: bool, details: bool, strict: bool, **fi
         click.echo(result.to_json())
     else:
         terminal.show(result, terminal.console(), details=details)
-    if strict and any(finding.severity == "invalid" for finding in result.findings):
+    _exit_if_invalid([result], strict=strict)
+
+
+def _exit_if_invalid(results: list[Result], *, strict: bool) -> None:
+    if strict and any(finding.severity == "invalid" for result in results for finding in result.findings):
         sys.exit(1)
 
 
 @main.command()
-@click.argument("folder", metavar="[DIR]", default="undilute-demo", type=Path)
+@click.argument("folder", metavar="[DIR]", required=False, type=Path)
+@click.option("--programme", is_flag=True, help="Write a quarter's experiments, for `run` and `review`.")
 @output_options
-def demo(folder: Path, **options: Any) -> None:
+def demo(folder: Path | None, programme: bool, **options: Any) -> None:
     """Write example logs and their spec, and analyse them."""
     outputs = _outputs(options)
+    folder = folder or Path("undilute-programme" if programme else "undilute-demo")
+    if programme:
+        example_programme.write(folder)
+        place = shlex.quote(str(folder))
+        click.echo(f"Wrote {folder}. Try:\n  undilute run {place}/experiments --output {place}/results")
+        click.echo(f"  undilute review {place}/results --html {place}/review.html")
+        return
     spec, truth = example.write(folder)
     result = undilute.analyze(spec, daily=bool(outputs["html"] or outputs["plot"]))
     if not outputs["as_json"]:
@@ -124,6 +139,9 @@ def demo(folder: Path, **options: Any) -> None:
 @click.argument("file", metavar="SPEC|DATA")
 @as_of
 @click.option("--daily", is_flag=True, help="Replay the experiment day by day. --html and --plot imply it.")
+@click.option(
+    "--summary", is_flag=True, help="The table has rows of variant, metric, units, mean and variance."
+)
 @click.option("--variant", metavar="COL", help="Without a spec: the column of variants.")
 @click.option(
     "--metric",
@@ -144,7 +162,7 @@ def demo(folder: Path, **options: Any) -> None:
 @reading_options
 @output_options
 @engine_options
-def analyze(file: str, daily: bool, **options: Any) -> None:
+def analyze(file: str, daily: bool, summary: bool, **options: Any) -> None:
     """Estimate the effects, check the data and decide, from a spec or from one table."""
     outputs = _outputs(options)
     names = "variant", "metric", "control", "split", "unit", "covariate", "segment", "primary"
@@ -153,6 +171,11 @@ def analyze(file: str, daily: bool, **options: Any) -> None:
         for name, value in _take(options, *names, "encoding", "decimal", "date_format").items()
         if value
     }
+    if "split" in flags:
+        flags["split"] = _split_of(flags["split"])
+    if summary:
+        _summaries(file, flags | {name: value for name, value in options.items() if value}, outputs)
+        return
     is_spec = file.lower().endswith(".toml") or not (flags or Path(file).suffix)
     if is_spec and flags:
         raise UndiluteError(
@@ -162,6 +185,33 @@ def analyze(file: str, daily: bool, **options: Any) -> None:
     _deliver(
         undilute.analyze(spec, daily=daily or bool(outputs["html"] or outputs["plot"]), **options), **outputs
     )
+
+
+def _summaries(file: str, flags: dict[str, Any], outputs: dict[str, Any]) -> None:
+    if others := flags.keys() - {"control", "primary", "split", "encoding", "decimal"}:
+        raise UndiluteError(f"--{min(others).replace('_', '-')} needs rows, so it cannot go with --summary.")
+    found = undilute.analyze_summary(file, **flags)
+    if not isinstance(found, list):
+        _deliver(found, **outputs)
+        return
+    if outputs["html"] or outputs["plot"]:
+        raise UndiluteError("--html and --plot take one experiment. Save them all with --json, for `review`.")
+    if outputs["csv"]:
+        output.write(outputs["csv"], as_csv(found), found[0].inputs)
+    if outputs["as_json"]:
+        click.echo(json.dumps([one.to_dict() for one in found], indent=1))
+    for result in () if outputs["as_json"] else found:
+        terminal.show(result, terminal.console(), details=outputs["details"])
+        click.echo()
+    _exit_if_invalid(found, strict=outputs["strict"])
+
+
+def _split_of(shares: tuple[str, ...]) -> dict[str, str]:
+    if not all("=" in share for share in shares):
+        raise UndiluteError(
+            "Write --split once for each variant, like --split control=90 --split treatment=10."
+        )
+    return {name: size for name, _, size in (share.rpartition("=") for share in shares)}
 
 
 def _metric_of(text: str) -> dict[str, Any]:
@@ -179,18 +229,56 @@ def _spec_of_flags(table: str, flags: dict[str, Any]) -> dict[str, Any]:
     covariates = list(flags.pop("covariate", ()))
     metrics = {text: _metric_of(text) | {"covariates": covariates} for text in flags.pop("metric")}
     analysis = {"primary": flags.pop("primary", None), "segments": list(flags.pop("segment", ()))}
-    if "split" in flags:
-        if not all("=" in share for share in flags["split"]):
-            raise UndiluteError(
-                "Write --split once for each variant, like --split control=90 --split treatment=10."
-            )
-        flags["split"] = dict(share.rsplit("=", 1) for share in flags["split"])
     return {
         "name": Path(table).name,
         "assignments": {"table": table, **flags},
         "metrics": metrics,
         "analysis": analysis,
     }
+
+
+def _files_in(names: tuple[str, ...], pattern: str) -> list[str]:
+    """A folder stands for its files. One that is named twice counts once."""
+    paths = (*(sorted(path.glob(pattern)) if path.is_dir() else [path]) for path in map(Path, names))
+    if found := {path.resolve(): str(path) for path in paths}:
+        return list(found.values())
+    raise UndiluteError(f"{names[0]} holds no {pattern} file.")
+
+
+@main.command()
+@click.argument("specs", metavar="SPEC|DIR...", nargs=-1, required=True)
+@click.option(
+    "--output",
+    "-o",
+    "folder",
+    metavar="DIR",
+    required=True,
+    type=Path,
+    help="For the results and index.html.",
+)
+@as_of
+@click.option("--strict", is_flag=True, help="Exit with 1 if a finding is invalid.")
+@engine_options
+def run(specs: tuple[str, ...], folder: Path, strict: bool, **options: Any) -> None:
+    """Analyse many experiments, sharing their scans. Exits with 2 if any failed."""
+    files = _files_in(specs, "*.toml")
+    run_folder.prepare(folder)
+    with progress.shown():
+        results = undilute.analyze_all(files, **options)
+        entries = run_folder.write(folder, files, results)
+    terminal.show_run(entries, terminal.console())
+    click.echo(f"Wrote {folder / 'index.html'}.", err=True)
+    if any(entry.error for entry in entries):
+        sys.exit(2)
+    _exit_if_invalid([one for one in results if isinstance(one, Result)], strict=strict)
+
+
+@main.command()
+@click.argument("saved", metavar="RESULT.json|DIR...", nargs=-1, required=True)
+@output_options
+def review(saved: tuple[str, ...], **options: Any) -> None:
+    """Find what many experiments add up to, and a prior for the next."""
+    _deliver(undilute.review(_files_in(saved, "*.json")), **_outputs(options))
 
 
 @main.command()

@@ -9,6 +9,7 @@ lazy from rich.console import Console
 lazy from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 _display: ContextVar[Progress | None] = ContextVar("display", default=None)
+_part = ContextVar("part", default="")
 
 
 @contextmanager
@@ -26,6 +27,16 @@ def shown() -> Iterator[None]:
             _display.reset(token)
 
 
+@contextmanager
+def within(part: str) -> Iterator[None]:
+    """Of a longer job. Its name goes before each step."""
+    token = _part.set(f"{part}: ")
+    try:
+        yield
+    finally:
+        _part.reset(token)
+
+
 def step(doing: str) -> None:
     if display := _display.get():
-        display.update(display.task_ids[0], description=doing)
+        display.update(display.task_ids[0], description=_part.get() + doing)

@@ -228,11 +228,38 @@ class Duration:
     detectable_lift: float
 
 
+@dataclass
+class Reviewed:
+    experiment: str
+    metric: str
+    variant: str
+    lift: float | None
+    expected_lift: float | None
+    decision: Decision | None
+    shipped: bool  # it counts in the totals
+
+
+@dataclass(kw_only=True)
+class LearnedPrior:
+    """Student's t for one metric's lifts, and what the lifts that shipped add up to."""
+
+    metric: str
+    comparisons: int
+    mean: float | None = None
+    scale: float | None = None
+    degrees: float | None = None
+    shipped: int
+    naive_total: float
+    total: float | None = None
+    total_ci: Interval | None = None
+    unavailable: str | None = None
+
+
 @dataclass(kw_only=True)
 class Answer:
     """Everything that one verb found. Sections that do not apply are empty."""
 
-    kind: Literal["analysis", "comparison", "calibration", "plan"] = "analysis"
+    kind: Literal["analysis", "comparison", "calibration", "plan", "review"] = "analysis"
     name: str | None = None
     control: str | None = None
     units: dict[str, int] = field(default_factory=dict)
@@ -256,6 +283,8 @@ class Answer:
     calibration: list[Calibration] = field(default_factory=list)
     plan: list[Plan] = field(default_factory=list)
     durations: list[Duration] = field(default_factory=list)
+    review: list[Reviewed] = field(default_factory=list)
+    priors: list[LearnedPrior] = field(default_factory=list)
     spec: str | None = None
     sql: str | None = None
     inputs: list[str] = field(default_factory=list)

@@ -5,6 +5,7 @@ import io
 import json
 import os
 from dataclasses import asdict, dataclass, fields
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +20,14 @@ from undilute.records import FORMAT, Answer
 lazy from undilute.report import charts, drawing, html, terminal
 
 File = str | os.PathLike[str]
-_MAIN_TABLE = {"analysis": "effects", "comparison": "effects", "calibration": "calibration", "plan": "plan"}
-_LEADING = ("metric", "step", "label", "variant", "segment", "method", "headline")
+_MAIN_TABLE = {
+    "analysis": "effects",
+    "comparison": "effects",
+    "calibration": "calibration",
+    "plan": "plan",
+    "review": "review",
+}
+_LEADING = ("experiment", "metric", "step", "label", "variant", "segment", "method", "headline")
 
 
 @dataclass(kw_only=True, repr=False)
@@ -45,10 +52,7 @@ class Result(Answer):
 
         Text that a spreadsheet would run as a formula gets a leading '.
         """
-        rows, text = self._rows(section), io.StringIO()
-        writer = csv.writer(text)
-        writer.writerows([map(_inert, row) for row in (*rows[:1], *(row.values() for row in rows))])
-        return self._saved(text.getvalue(), path)
+        return self._saved(as_csv([self], section), path)
 
     def to_pandas(self, section: str | None = None) -> pandas.DataFrame:
         return extra("pandas", "pandas").DataFrame(self._rows(section))
@@ -76,7 +80,14 @@ class Result(Answer):
         tables = [name for name in lists if name not in ("best", "inputs")]
         if section is not None and section not in tables:
             raise UndiluteError(f"A result has no table {section!r}. {suggestion(section, tables)}")
-        return [_flat(_plain(record)) for record in getattr(self, section or _MAIN_TABLE[self.kind])]
+        rows = [_flat(_plain(record)) for record in getattr(self, section or _MAIN_TABLE[self.kind])]
+        if self.kind not in ("analysis", "comparison"):
+            return rows
+        # So that many experiments' exports can be stacked.
+        decisions = {one.variant: one.decision for one in self.verdicts}
+        return [
+            row | {"experiment": self.name, "decision": decisions.get(row.get("variant", ""))} for row in rows
+        ]
 
     def __repr__(self) -> str:
         return terminal.text(self)
@@ -85,23 +96,45 @@ class Result(Answer):
         return html.fragment(self)
 
 
+def as_csv(results: list[Result], section: str | None = None) -> str:
+    rows, text = [*result._rows(section) for result in results], io.StringIO()
+    csv.writer(text).writerows([map(_inert, row) for row in (*rows[:1], *(row.values() for row in rows))])
+    return text.getvalue()
+
+
 def load(path: File) -> Result:
     """A result that `to_json` or --json saved."""
+    results = load_all(path)
+    if len(results) != 1:
+        raise UndiluteError(f"{path} holds {len(results)} results, which only `review` takes together.")
+    return results[0]
+
+
+def load_all(path: File) -> list[Result]:
     try:
         saved = json.loads(output.expanded(path).read_bytes(), parse_constant=int)
-        if saved["format"] > FORMAT:
-            raise UndiluteError(
-                f"{path} is in format {saved['format']}, from a later undilute. Upgrade to open it."
-            )
-        if not saved.keys() & _MAIN_TABLE.values():
-            raise KeyError("effects")
-        result = TypeAdapter(Result).validate_python(saved)
+        return [_opened(one, path) for one in (saved if isinstance(saved, list) else [saved])]
     except OSError as error:
         raise UndiluteError(f"Cannot read {path}: {error.strerror}.") from None
     except ValueError, KeyError, TypeError, RecursionError:
         raise UndiluteError(f"{path} is not a result saved by undilute with --json or to_json().") from None
+
+
+def _opened(saved: dict[str, Any], path: File) -> Result:
+    if saved["format"] > FORMAT:
+        raise UndiluteError(
+            f"{path} is in format {saved['format']}, from a later undilute. Upgrade to open it."
+        )
+    if not saved.keys() & _MAIN_TABLE.values():
+        raise KeyError("effects")
+    result = _reader().validate_python(saved)
     result.inputs.append(str(output.expanded(path).absolute()))
     return result
+
+
+@cache
+def _reader() -> TypeAdapter[Result]:
+    return TypeAdapter(Result)
 
 
 def _plain(value: Any) -> Any:
@@ -117,7 +150,7 @@ def _flat(record: dict[str, Any]) -> dict[str, Any]:
     """One value to a column: an interval takes two, and a segment becomes text."""
     flat: dict[str, Any] = {}
     for name, value in record.items():
-        if name in ("ci", "lift_ci", "yearly_ci"):
+        if name == "ci" or name.endswith("_ci"):
             flat[f"{name}_low"], flat[f"{name}_high"] = value or (None, None)
         elif isinstance(value, dict):
             flat[name] = ", ".join(f"{key} = {item}" for key, item in value.items())

@@ -46,7 +46,12 @@ class Plans:
 
 
 def plan_analysis(
-    engine: Engine, experiment: Experiment, as_of: date | datetime | None = None, *, compared: bool = True
+    engine: Engine,
+    experiment: Experiment,
+    as_of: date | datetime | None = None,
+    *,
+    compared: bool = True,
+    with_ids: bool = False,
 ) -> Plans:
     """`compared` is off where the units are to be split at random, and so need no variants."""
     registry.check_names(experiment.analysis.methods)
@@ -57,7 +62,7 @@ def plan_analysis(
     )
     if spends:
         plan = _at_last_whole_day(engine, experiment, plan)
-    return by_window(engine, plan, experiment, with_ids=spends or not compared)
+    return by_window(engine, plan, experiment, with_ids=with_ids or spends or not compared)
 
 
 def _at_last_whole_day(engine: Engine, experiment: Experiment, plan: UnitPlan) -> UnitPlan:

@@ -42,7 +42,11 @@ def _counted(engine: Engine, experiment: Experiment, name: str, spec: Strata) ->
 
 def _as_experiment(engine: Engine, experiment: Experiment, name: str, spec: Strata) -> Experiment:
     """On the platform's own column or, failing that, its units' history before the window's start."""
-    source, window, metric = Assignments(table=spec.population), experiment.window, experiment.metrics[name]
+    source, window, metric = (
+        Assignments(table=spec.population, folder=spec.folder),
+        experiment.window,
+        experiment.metrics[name],
+    )
     if spec.by != "history" or engine.open(source, [spec.by]).lookup(spec.by):
         metric, window = ROWS, Window(timezone=window.timezone)
     elif window.start and window.history and metric.events and not metric.funnel and experiment.assignments:

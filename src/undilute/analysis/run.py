@@ -2,16 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, replace
-from datetime import date, datetime
+from typing import Any
 
 from undilute import progress
 from undilute.analysis import beliefs, days, looks, pairs, segments, spending, steps, strata, verdicts
 from undilute.analysis.looks import Look, Schedule
-from undilute.analysis.plan import AnalysisPlan, Plans, plan_analysis
+from undilute.analysis.plan import AnalysisPlan, Plans
 from undilute.analysis.verdicts import Instead
 from undilute.checks import covariates, denominators, events, split, tails, trigger
 from undilute.checks.questions import Key
-from undilute.engines.base import Engine
 from undilute.errors import UndiluteError
 from undilute.estimation.effects import Estimated, estimated, recipes_of, unavailable
 from undilute.estimation.summary import Summary, summarise, summary_of
@@ -23,11 +22,9 @@ from undilute.stats.posterior import Prior
 from undilute.units.building import Units
 
 
-def analyse(
-    engine: Engine, experiment: Experiment, as_of: date | datetime | None, priors: Mapping[str, Prior]
-) -> Answer:
-    plans = plan_analysis(engine, experiment, as_of)
+def analyse(plans: Plans, priors: Mapping[str, Prior]) -> Answer:
     widest = plans.ready[0].units
+    experiment = widest.experiment
     look, review, instead, rows = _look(plans), split.review(widest), Instead(), list[Estimated]()
     answer, groupings = _begun(widest, look, priors), segments.groupings(widest)
     for plan in plans.ready:
@@ -83,19 +80,23 @@ def _begun(units: Units, look: Look, priors: Mapping[str, Prior]) -> Answer:
     experiment = units.experiment
     answer = Answer(name=experiment.name, control=units.labels[0], progress=units.plan.ending.progress)
     answer.units = dict(zip(units.labels, units.table.units.tolist(), strict=True))
-    answer.settings = {
+    answer.settings = settings(experiment, look, priors) | {"waiting": units.plan.ending.waiting}
+    return answer
+
+
+def settings(experiment: Experiment, look: Look, priors: Mapping[str, Prior]) -> dict[str, Any]:
+    metrics = {name: experiment.metrics[name] for name in experiment.chosen}
+    return {
         "alpha": look.alpha,
         "sequential": look.sequential,
         "spends_alpha": bool(look.spending),
         "primary": experiment.primary,
         "before_end": look.before_end,
-        "waiting": units.plan.ending.waiting,
-        "lower_is_better": [name for name, metric in experiment.metrics.items() if metric.sign < 0],
-        "shares": [name for name, metric in experiment.metrics.items() if metric.is_share],
-        "priors": {name: asdict(prior) for name, prior in priors.items() if name in experiment.metrics},
+        "lower_is_better": [name for name, metric in metrics.items() if metric.sign < 0],
+        "shares": [name for name, metric in metrics.items() if metric.is_share],
+        "priors": {name: asdict(prior) for name, prior in priors.items() if name in metrics},
         "yearly_units": experiment.analysis.yearly_units,
     }
-    return answer
 
 
 def _in_the_specs_order(answer: Answer, experiment: Experiment) -> None:

@@ -112,7 +112,7 @@ def _outside_window(units: Units) -> Iterator[Finding]:
 
 def _follow_up(units: Units) -> Iterator[Finding]:
     plan, waiting = units.plan, units.enrolled.by_status[Status.STILL_FOLLOWED].sum()
-    own = f" of {listing(plan.metrics)}" if len(plan.metrics) < len(units.experiment.metrics) else ""
+    own = f" of {listing(plan.metrics)}" if len(plan.metrics) < len(units.experiment.chosen) else ""
     length = values.spelled_duration(plan.span.wait)
     message = f"{waiting:,} units have not been followed for {length}, and are left out{own}."
     message += f" That leaves {units.table.units.sum():,}."

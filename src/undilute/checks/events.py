@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from undilute.errors import listing
 from undilute.estimation.effects import Estimated, infinite
 from undilute.methods.metric import MetricPlan
+from undilute.metrics.kind import kind_of
 from undilute.metrics.windows import Part
 from undilute.records import Finding, Severity
 from undilute.sources.ids import Placeholders
@@ -98,7 +99,7 @@ def _gaps(units: Units) -> Iterator[Finding]:
         metric = units.experiment.metrics[name]
         message = (
             f"{count:,.0f} {'sessions' if metric.per else 'rows'} have no value for "
-            f"{listing(metric.expressions)}, and {schema.outcomes[name].kind.missing}. If they mean "
+            f"{listing(metric.expressions)}, and {kind_of(metric).missing}. If they mean "
             "something else, say so with COALESCE or `where`."
         )
         if count:

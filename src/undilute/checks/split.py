@@ -39,6 +39,16 @@ def review(units: Units) -> Review:
     return Review(checks, [Finding(_CODE, "invalid", None, message)])
 
 
+def of_counts(units: dict[str, int], planned: Array) -> Review:
+    """Where only the arms' sizes are known."""
+    sizes = np.array(list(units.values()))
+    check = _check("the arms' sizes, against the plan", p := _p(sizes, planned * sizes.sum()))
+    message = (
+        f"{_seen('', list(units), sizes, planned * sizes.sum(), p)} If it was uneven by design, give `split`."
+    )
+    return Review([check], [] if check.passed else [Finding(_CODE, "invalid", None, message)])
+
+
 def _p(units: Array, expected: Array) -> float:
     return counts_p(units, expected, int((expected > 0).sum()) - 1)
 
@@ -51,15 +61,19 @@ def _check(compares: str, p: float, code: str = _CODE) -> Check:
     return Check(code=code, metric=None, variant=None, compares=compares, p=p, passed=p >= CHECK_ALPHA)
 
 
-def _mismatch(units: Units, of_what: str, sizes: Array, expected: Array, p: float) -> str:
+def _seen(of_what: str, labels: list[str], sizes: Array, expected: Array, p: float) -> str:
     seen = ", ".join(
         f"{name} {count:,} ({count / sizes.sum():.1%}, planned {planned / sizes.sum():.1%})"
-        for name, count, planned in zip(units.labels, sizes, expected, strict=True)
+        for name, count, planned in zip(labels, sizes, expected, strict=True)
     )
-    message = (
+    return (
         f"The arms do not match the planned split{of_what}: {seen}; {spelled_p(p)}. Assignment or logging is "
         "probably losing units; find out why before trusting any effect."
     )
+
+
+def _mismatch(units: Units, of_what: str, sizes: Array, expected: Array, p: float) -> str:
+    message = _seen(of_what, units.labels, sizes, expected, p)
     if not (units.experiment.assignments and units.experiment.assignments.splits):
         message += " If the split was uneven by design, and the same throughout, give the planned `split`."
     if not units.plan.assignments.clock:

@@ -1,7 +1,7 @@
 """What every engine does, and the bookkeeping of stages that they share."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Hashable, Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,6 +10,7 @@ from typing import Any, Self
 from undilute.engines.dialect import Dialect
 from undilute.engines.sql import Stage, select, with_stages
 from undilute.errors import UndiluteError
+from undilute.output import expanded
 from undilute.sources import expressions
 from undilute.sources.tables import NUMERIC, ColumnType, Needs, Table, with_operands
 from undilute.spec.load import located
@@ -54,6 +55,13 @@ class Engine:
 
     def _start(self) -> None:
         raise NotImplementedError
+
+    def folder_of(self, source: Source) -> Path:
+        return self.options.folder / expanded(source.folder or "")
+
+    def remembered[Found](self, key: Hashable, find: Callable[[], Found]) -> Found:
+        """What is true of a source, whichever experiment asks."""
+        return find()
 
     def open(self, source: Source, expected: list[str]) -> Table:
         """Find a source. `expected` names some of its columns, which tells a header from a title."""

@@ -15,7 +15,12 @@ _SPARK_URLS = ("local", "spark://", "sc://", "yarn", "k8s://")
 
 
 def connect(
-    engine: Any, tables: Mapping[str, Any] | None, folder: Path, zone: str, **resources: Any
+    engine: Any,
+    tables: Mapping[str, Any] | None,
+    folder: Path,
+    zone: str,
+    embedded: type[DuckDB] = DuckDB,
+    **resources: Any,
 ) -> Engine:
     """The engine that the user named, or embedded DuckDB."""
     if tables is not None and not isinstance(tables, Mapping):
@@ -27,7 +32,7 @@ def connect(
         )
     url = engine if isinstance(engine, str) else ""
     if engine is None or url == "duckdb" or _package(engine) == "duckdb":
-        return DuckDB(options, None if url else engine)
+        return embedded(options, None if url else engine)
     if options.memory or options.threads:
         raise UndiluteError(
             "`memory` and `threads` are for embedded DuckDB. Set other engines' limits on them."

@@ -143,6 +143,10 @@ class DuckDB(Engine):
         with self._explained(), self.connection.sql(sql).to_arrow_reader(rows) as reader:
             yield from reader
 
+    def source_batches(self, sql: str, rows: Stage, size: int) -> Iterator[Any]:
+        """Of a whole source, which another experiment may ask for too."""
+        return self.batches(sql, rows, rows=size)
+
     def all_differ(self, column: str, stage: Stage) -> bool:
         """Sorting hashes is several times as fast as counting values. Only equal ones need the count."""
         hashes = np.sort(self.arrays(f"SELECT hash({column}) AS hashes FROM {stage}", stage)["hashes"])
@@ -165,6 +169,11 @@ class DuckDB(Engine):
     @cached_property
     def threads(self) -> int:
         return int(self._run("SELECT current_setting('threads')")[0][0])
+
+    @property
+    def spare_threads(self) -> int:
+        """Beside those that read a source."""
+        return self.threads // 2
 
     def free_memory(self) -> int:
         """The bytes that the limit leaves, beside the tables that DuckDB holds."""
@@ -206,9 +215,9 @@ class DuckDB(Engine):
             return self._table(self._frame(name), name)
         if self._given and name in self._tables():
             return self._table(self.dialect.quote(name), name)
-        paths = locations.of_source(name, self.options.folder)
+        paths = locations.of_source(name, self.folder_of(source))
         if not paths:
-            return self._table(self._catalogued(name), name)
+            return self._table(self._catalogued(name, self.folder_of(source)), name)
         self.files += paths
         scan = files.scan(self, paths, source, expected)
         self._layouts[scan.sql] = [scan.layout]
@@ -248,23 +257,31 @@ class DuckDB(Engine):
             return self.typed(table, file, queries.needs_of(tree, table, source.ids)).sql
 
         query = (
-            written if tree is None else queries.with_own_reading(written, tree, self.options.folder, read)
+            written if tree is None else queries.with_own_reading(written, tree, self.folder_of(source), read)
         )
         named = [
             f"{self.dialect.quote(name)} AS (SELECT * FROM {self._frame(name)})"
             for name in self.options.tables
             if name.casefold() in written.casefold()
         ]
-        [(search_path,)] = self._run("SELECT current_setting('file_search_path')")
-        if not search_path:
-            self._afterwards(self.connection.execute, "RESET file_search_path")
-            self._run(f"SET file_search_path = {self.dialect.literal(str(self.options.folder.resolve()))}")
         head = f"WITH {', '.join(named)} " if named else ""
-        stored = self._temporary(f"{head}SELECT * FROM {nested(query, 'query')}")
+        with self._searching(self.folder_of(source)):
+            stored = self._temporary(f"{head}SELECT * FROM {nested(query, 'query')}")
         self._layouts[stored] = layouts
         if file := next(filter(None, texts), None):
             self._passed_on[stored] = file
         return stored
+
+    @contextmanager
+    def _searching(self, folder: Path) -> Iterator[None]:
+        """For files, unless the user's own connection already says where."""
+        [(theirs,)] = self._run("SELECT current_setting('file_search_path')")
+        self._run(f"SET file_search_path = {self.dialect.literal(theirs or str(folder.resolve()))}")
+        try:
+            yield
+        finally:
+            with suppress(duckdb.Error):
+                self.connection.execute(f"SET file_search_path = {self.dialect.literal(theirs or '')}")
 
     def _frame(self, name: str) -> str:
         if name not in self._frames:
@@ -290,13 +307,13 @@ class DuckDB(Engine):
     def _tables(self) -> list[str]:
         return [table for (table,) in self._run("SHOW TABLES") if not table.startswith("undilute_")]
 
-    def _catalogued(self, name: str) -> str:
+    def _catalogued(self, name: str, folder: Path) -> str:
         for quoted in (self.dialect.qualified(name), self.dialect.quote(name)):
             with suppress(UndiluteError):
                 if Path(name).suffix.lower() not in locations.SUFFIXES:
                     self.describe(f"SELECT * FROM {quoted}")
                     return quoted
-        known = [*self.options.tables, *self._tables(), *locations.beside(name, self.options.folder)]
+        known = [*self.options.tables, *self._tables(), *locations.beside(name, folder)]
         advice = suggestion(name, known) if known else "Paths are relative to the spec."
         raise UndiluteError(f"There is no file or table {name!r}. {advice}")
 

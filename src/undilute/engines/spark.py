@@ -155,10 +155,10 @@ class Spark(Engine):
                 return self._table(stored, name)
             if hasattr(frame, "sparkSession"):
                 return self._named(self._own_view(frame), name)
-            paths = [] if frame is not None else locations.of_source(name, self.options.folder)
+            paths = [] if frame is not None else locations.of_source(name, self.folder_of(source))
             is_parquet = {locations.format_of(path) for path in paths} == {"parquet"}
             if ("://" in name and not paths) or (is_parquet and self._alike(source, paths)):
-                return self._parquet(name, paths)
+                return self._parquet(name, paths, self.folder_of(source) / name)
         if frame is None and not paths:
             return self._table(self.dialect.qualified(name), name)
         table = self._on_driver().open(source, expected)
@@ -195,11 +195,10 @@ class Spark(Engine):
         except UndiluteError:
             return False
 
-    def _parquet(self, name: str, paths: list[str]) -> Table:
+    def _parquet(self, name: str, paths: list[str], folder: Path) -> Table:
         self.files += paths
         if not paths:
             self._check_plain_files(name)
-        folder = self.options.folder / name
         # Spark's working folder need not be ours.
         local = [str(Path(path).absolute()) for path in ([folder] if folder.is_dir() else paths)]
         frame = self.session.read.parquet(*(local or [name]))

@@ -31,7 +31,7 @@ class Estimated:
     method: Method
     arm: int
     summary: Summary | None
-    quantile: QuantileEstimate | None = None
+    own_test: Estimate | QuantileEstimate | None = None  # where the summary's is not the row's
 
     @property
     def key(self) -> tuple[str, str]:
@@ -49,7 +49,7 @@ class Estimated:
     @property
     def test(self) -> Estimate | QuantileEstimate | None:
         """What its numbers came from."""
-        return self.quantile or self.estimate
+        return self.own_test or self.estimate
 
     @cached_property
     def estimate(self) -> Estimate | None:

@@ -53,7 +53,7 @@ primary = "success_rate"
 """
 
 
-def _csv(columns: Columns) -> str:
+def as_csv(columns: Columns) -> str:
     text = io.StringIO()
     plain = (
         values.astype("datetime64[s]").astype(str) if values.dtype.kind == "M" else values
@@ -66,21 +66,27 @@ def _csv(columns: Columns) -> str:
 
 
 def write(folder: Path) -> tuple[Path, dict[str, float]]:
-    """The spec's path and the true effects. A file that is already there must be the demo's own."""
+    """The spec's path and the true effects."""
     search = Search(USERS, reach=0.135, effect=0.15).draw(SEED)
     shop = Whales(USERS, payers=0.9, spread=0.6).draw(SEED - 1)
     tables = search.tables | {"orders": shop.tables["orders"]}
-    files = {f"{name}.csv": _csv(columns) for name, columns in tables.items()} | {"experiment.toml": SPEC}
+    files = {f"{name}.csv": as_csv(columns) for name, columns in tables.items()} | {"experiment.toml": SPEC}
+    write_files(folder, files)
+    return folder / "experiment.toml", {"success_rate": search.truth["success_rate"], **shop.truth}
+
+
+def write_files(folder: Path, files: dict[str, str]) -> None:
+    """One that is already there must be the demo's own."""
     try:
         for name, content in files.items():
             if (folder / name).exists() and (folder / name).read_bytes() != content.encode():
                 raise UndiluteError(
                     f"{folder / name} exists, and the demo overwrites nothing. Give it another folder."
                 )
-        folder.mkdir(parents=True, exist_ok=True)
+        for name in files:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise UndiluteError(f"Cannot use the folder {folder}: {error.strerror}.") from None
     for name, content in files.items():
         if not (folder / name).exists():
             output.write(folder / name, content)
-    return folder / "experiment.toml", {"success_rate": search.truth["success_rate"], **shop.truth}

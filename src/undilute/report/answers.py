@@ -4,13 +4,20 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from undilute.records import Answer, Effect, Verdict
-from undilute.report import rehearsals, words
+from undilute.report import rehearsals, reviews, words
 from undilute.report.tables import grouped, heading, headlines, sign_of
 from undilute.spelling import amount, joined
 from undilute.stats.multiple import benjamini_hochberg
 
 HALVES = ["first half", "second half"]
-_TONES = {"Ship": "good", "Trust": "good", "Do not ship": "bad", "Invalid": "bad", "Do not trust": "bad"}
+_TONES = {
+    "Ship": "good",
+    "Trust": "good",
+    "Do not ship": "bad",
+    "Invalid": "bad",
+    "Failed": "bad",
+    "Do not trust": "bad",
+}
 
 
 class Statement(NamedTuple):
@@ -25,7 +32,7 @@ class Statement(NamedTuple):
 def opening(answer: Answer) -> list[Statement]:
     verdicts = sorted(answer.verdicts, key=lambda one: one.variant not in answer.best)
     found = [*_best(answer), *(_verdict(answer, one) for one in verdicts), *_on_clicks(answer)]
-    found += map(Statement._make, rehearsals.conclusions(answer))
+    found += map(Statement._make, [*rehearsals.conclusions(answer), *reviews.conclusions(answer)])
     return found or [*_without_verdict(answer)]
 
 

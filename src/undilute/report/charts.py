@@ -5,7 +5,7 @@ from functools import partial
 
 from undilute.records import Answer, Effect, Numbers
 from undilute.report import drawing, words
-from undilute.report.drawing import Chart, bars
+from undilute.report.drawing import Chart, Mark, bars
 from undilute.report.tables import grouped, heading, headlines, sign_of
 
 
@@ -21,6 +21,7 @@ def charts(answer: Answer) -> list[Chart]:
         _scores,
         _units_needed,
         _durations,
+        _totals,
     )
     return [chart for kind in kinds for chart in kind(answer)]
 
@@ -138,3 +139,15 @@ def _scores(answer: Answer) -> Iterator[Chart]:
         if row.headline and row.score_quantiles:
             title = f"{row.metric}: with no change, scores should follow the curve"
             yield Chart("calibration", title, 2.4, partial(drawing.histogram, row))
+
+
+def _totals(answer: Answer) -> Iterator[Chart]:
+    by_metric = grouped(answer.review, lambda row: row.metric)
+    for row in (row for row in answer.priors if row.total is not None):
+        marks = [
+            Mark("Total", row.total or 0, row.total_ci),
+            Mark("Naive total", row.naive_total, None, strong=False),
+        ]
+        yield from drawing.intervals("totals", row.metric, marks, sign_of(answer, row.metric), lifts=True)
+        title = f"{row.metric}: each lift, with its luck taken out"
+        yield Chart("priors", title, 3.2, partial(drawing.shrunk, by_metric[row.metric]))

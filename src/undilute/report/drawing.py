@@ -20,7 +20,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from undilute.errors import UndiluteError
-from undilute.records import Calibration, Duration, Numbers, Period
+from undilute.records import Calibration, Duration, Numbers, Period, Reviewed
 from undilute.report import words
 from undilute.report.tables import grouped
 
@@ -201,4 +201,27 @@ def curves(rows: list[Duration], sought: float | None, axes: Axes) -> None:
     axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value * 100:.3g}%"))
     axes.yaxis.set_minor_formatter(NullFormatter())
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.legend(frameon=False)
+
+
+def shrunk(rows: list[Reviewed], axes: Axes) -> None:
+    for shipped, own in grouped(
+        (row for row in rows if row.expected_lift is not None), lambda row: row.shipped
+    ).items():
+        style: dict[str, Any] = (
+            {"color": BLUE, "label": "shipped"}
+            if shipped
+            else {"color": GREY, "markerfacecolor": "white", "label": "others"}
+        )
+        axes.plot(
+            [row.lift or 0 for row in own],
+            [row.expected_lift or 0 for row in own],
+            "o",
+            markersize=4,
+            **style,
+        )
+    axes.axline((0, 0), slope=1, color=INK, linewidth=0.8, linestyle=":", label="no luck")
+    axes.set(xlabel="Lift as measured", ylabel="Expected lift")
+    _percent_ticks(axes.xaxis)
+    _percent_ticks(axes.yaxis)
     axes.legend(frameon=False)

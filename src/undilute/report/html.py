@@ -1,6 +1,7 @@
 """The report as one HTML file, and the shorter view for notebooks."""
 
 import re
+from collections import Counter
 from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -8,6 +9,7 @@ from markupsafe import Markup, escape
 
 from undilute.records import Answer
 from undilute.report import answers, words
+from undilute.report.index import Entry
 from undilute.report.sections import sections
 from undilute.report.tables import grouped
 lazy from undilute.report import charts, drawing
@@ -17,6 +19,7 @@ _TITLES = {
     "comparison": "Interleaving test",
     "calibration": "Calibration",
     "plan": "Plan",
+    "review": "Review of experiments",
 }
 _HEADINGS = {
     "effects": "Effects",
@@ -33,6 +36,8 @@ _HEADINGS = {
     "calibration": "How each method fares on your data",
     "plan": "What it takes",
     "durations": "Other durations",
+    "totals": "What shipped",
+    "priors": "What lifts are usual",
 }
 _MARKS = {"good": "✔", "bad": "✘", "open": ""}
 
@@ -85,6 +90,16 @@ def page(answer: Answer) -> str:
     }
     return _render(
         "page.html", answer, topics=grouped(sections(answer), lambda section: section.topic), charts=drawn
+    )
+
+
+def index(entries: list[Entry]) -> str:
+    counts = Counter(entry.verdict.label.lower() for entry in entries)
+    subtitle = ", ".join(f"{count} {label}" for label, count in counts.most_common())
+    return (
+        _templates()
+        .get_template("index.html")
+        .render(entries=entries, title="Experiments", subtitle=subtitle)
     )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from undilute.methods.registry import METHODS
 from undilute.records import Answer, Effect, Period, Stratum
-from undilute.report import answers, overview, rehearsals, words
+from undilute.report import answers, overview, rehearsals, reviews, words
 from undilute.report.tables import (
     Line,
     Section,
@@ -39,6 +39,7 @@ def sections(answer: Answer) -> list[Section]:
         _days,
         rehearsals.calibration,
         rehearsals.plan,
+        reviews.sections,
     )
     return [
         section

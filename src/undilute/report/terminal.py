@@ -12,6 +12,7 @@ from rich.text import Text
 
 from undilute.records import Answer, Finding
 from undilute.report import answers, words
+from undilute.report.index import Entry
 from undilute.report.sections import sections
 from undilute.report.tables import Line, Section
 from undilute.report.words import printable
@@ -54,6 +55,16 @@ def console() -> Console:
 def show(answer: Answer, console: Console, *, details: bool = False) -> None:
     for part in _parts(answer, console.width, details):
         console.print(part, crop=False)
+
+
+def show_run(entries: list[Entry], console: Console) -> None:
+    lines = (
+        (one.verdict, f"{one.name}: {one.error or '; '.join(one.headline) or one.verdict.text}")
+        for one in entries
+    )
+    console.print(
+        _labelled((Text(verdict.label.upper(), _STYLES[verdict.tone]), text) for verdict, text in lines)
+    )
 
 
 def _parts(answer: Answer, width: int, details: bool) -> Iterator[RenderableType]:

@@ -2,8 +2,8 @@
 
 import math
 
-from undilute.records import Answer, Interval
-from undilute.spelling import NONE, amount
+from undilute.records import Answer, Interval, Numbers
+from undilute.spelling import NONE, amount, counted
 
 
 def printable(text: str) -> str:
@@ -32,6 +32,12 @@ def span(ends: Interval | None) -> str:
 
 def lifts(ends: Interval | None) -> str:
     return NONE if ends is None else f"{percent(ends[0], '+')} to {percent(ends[1], '+')}"
+
+
+def size(row: Numbers) -> str:
+    if row.lift_ci:
+        return f"{percent(row.lift, '+')} ({lifts(row.lift_ci)})"
+    return f"{amount(row.effect, '+')} ({span(row.ci)})"
 
 
 def chance(value: float | None) -> str:
@@ -76,6 +82,9 @@ def subtitle(answer: Answer) -> str:
     )
     if answer.kind == "comparison":
         return f"{max(answer.units.values()):,} units saw a mix of {' and '.join(answer.units)}."
+    if answer.kind == "review":
+        left_out = ", ".join(f"{count} {reason}" for reason, count in answer.settings["left_out"].items())
+        return f"{counted(answer.settings['experiments'], 'experiment')}. Left out: {left_out or 'none'}."
     look = answer.settings.get("as_of")
     sizes = [
         check.p for check in answer.checks if check.code == "sample_ratio_mismatch" and check.p is not None

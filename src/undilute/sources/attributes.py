@@ -50,7 +50,7 @@ def uses(experiment: Experiment, table: Table) -> Iterator[tuple[str, Role]]:
 
 def joined(engine: Engine, experiment: Experiment, table: Table, unit: str | None) -> Table:
     """The assignments with the columns that the spec takes from [attributes], or NULL for no row."""
-    for name, source in experiment.attributes.items():
+    for name, source in experiment.attributes.items() if any(_named(experiment, table)) else ():
         assert unit is not None and experiment.assignments is not None
         with located(f"attributes.{name}"):
             named = source.unit or experiment.assignments.unit

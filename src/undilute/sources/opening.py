@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from undilute.engines.base import Engine
 from undilute.engines.sql import when
@@ -121,7 +122,8 @@ class _Opener:
             with located(f"{self.key}.time"):
                 zone = self.experiment.window.timezone
                 self.log.clock = clocks.read(self.engine, self.table, time, zone, self.source.resolution)
-                self.log.activity = activity.read(self.engine, self.table, self.log.clock)
+                read = partial(activity.read, self.engine, self.table, self.log.clock)
+                self.log.activity = self.engine.remembered((self.table.sql, self.log.clock), read)
 
     def _needs(self) -> Needs:
         needs = Needs()

@@ -1,7 +1,6 @@
 """Reading a spec from a file or a dict, and writing its values back as TOML."""
 
 import os
-import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,28 +9,44 @@ from typing import Any
 import tomli_w
 lazy import tomlkit
 
-from undilute import limits
 from undilute.errors import UndiluteError
 from undilute.output import expanded
+from undilute.spec import include
 from undilute.spec.models import Experiment
 
 Spec = Experiment | Mapping[str, Any] | str | os.PathLike[str]
 
 
 def load(spec: Spec) -> Experiment:
+    """With what it includes, and only the metrics that it chooses."""
     if isinstance(spec, Experiment):
-        return spec
-    if isinstance(spec, Mapping):
-        return Experiment(**{str(key): value for key, value in spec.items()})
-    if not isinstance(spec, str | os.PathLike):
+        return spec.narrowed()
+    if not isinstance(spec, Mapping | str | os.PathLike):
         raise UndiluteError(
             "A spec is a TOML file's path, a dict or an Experiment. Pass frames in `tables=`."
         )
-    path = expanded(spec)
-    with located(path):
-        experiment = Experiment(**_read(path))
-    experiment._file = path
-    return experiment
+    path = None if isinstance(spec, Mapping) else expanded(spec)
+    merged = include.Merged(path.parent if path else Path())
+    if isinstance(spec, Mapping):
+        merged.add({str(key): value for key, value in spec.items()}, None)
+    elif path:
+        merged.add(include.read(path), path)
+    with in_its_file(path, merged.origins):
+        experiment = Experiment(**merged.keys)
+    experiment._file, experiment._origins, experiment._files = path, merged.origins, merged.files
+    return experiment.narrowed()
+
+
+@contextmanager
+def in_its_file(spec: Path | None, origins: Mapping[str, Path | None]) -> Iterator[None]:
+    """Put the file that holds the key in front of an error that begins with a key."""
+    try:
+        yield
+    except UndiluteError as error:
+        said = str(error).replace(": where: ", ".where: ", 1)
+        holders = [key for key in origins if said.startswith((f"{key}:", f"{key}."))]
+        with located(origins[max(holders, key=len)] if holders else spec):
+            raise
 
 
 @contextmanager
@@ -43,18 +58,6 @@ def located(place: object | None) -> Iterator[None]:
         if place is None:
             raise
         raise UndiluteError(f"{place}: {error}") from None
-
-
-def _read(path: Path) -> dict[str, Any]:
-    try:
-        limits.at_most(limits.SPEC_BYTES, path.stat().st_size, "bytes in the spec")
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise UndiluteError(f"cannot read the spec: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise UndiluteError("the spec is not UTF-8 text. Save it as UTF-8.") from None
-    except (ValueError, RecursionError) as error:
-        raise UndiluteError(f"the spec is not valid TOML: {error}.") from None
 
 
 def toml_key(key: str) -> str:
@@ -72,4 +75,4 @@ def toml_value(value: Any) -> str:
 
 def to_toml(experiment: Experiment) -> str:
     """tomlkit takes longer to write a whole spec than a small analysis takes to run."""
-    return tomli_w.dumps(experiment.model_dump(exclude_defaults=True))
+    return tomli_w.dumps(experiment.whole.model_dump(exclude_defaults=True))

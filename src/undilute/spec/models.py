@@ -102,6 +102,7 @@ class Model(BaseModel):
 class Source(Model):
     table: Annotated[Name, BeforeValidator(_path_as_text)] | None = None
     query: Annotated[str, Field(min_length=1, max_length=limits.SPEC_BYTES)] | None = None
+    folder: Name | None = None  # that its paths are relative to, from the spec's own
     unit: Name | None = None
     time: Name | None = None
     session: Name | None = None
@@ -203,6 +204,7 @@ class Strata(Model):
     weights: Weights | None = None
     typical_weights: Weights | None = None
     population: Name | None = None
+    folder: Name | None = None  # that `population` is relative to
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -380,6 +382,7 @@ class LiftPrior(Model):
 class Analysis(Model):
     alpha: Annotated[float, Field(ge=1e-9, le=0.5)] = 0.05
     primary: Name | None = None
+    metrics: Annotated[list[Name], BeforeValidator(_listed), Field(min_length=1)] | None = None
     segments: Annotated[
         list[Name | Bins | Annotated[list[Name | Bins], Field(min_length=1, max_length=3)]],
         BeforeValidator(_listed),
@@ -423,8 +426,13 @@ class Experiment(Model):
     metrics: dict[Name, Metric] = Field(min_length=1, max_length=limits.METRICS)
     analysis: Analysis = Field(default_factory=Analysis)
     _file: Path | None = PrivateAttr(None)
+    _files: list[Path] = PrivateAttr([])  # with those that it includes
+    _origins: dict[str, Path | None] = PrivateAttr({})
+    _whole: Experiment | None = PrivateAttr(None)
 
     def __init__(self, /, **keys: Any) -> None:
+        if "include" in keys:
+            raise UndiluteError("include: pass a spec that has it as a file or a dict, not as an Experiment.")
         try:
             super().__init__(**keys)
         except ValidationError as error:
@@ -444,12 +452,40 @@ class Experiment(Model):
                     f"{key}.events: there is no [events.{source}]. {suggestion(source, self.events)}"
                 )
         prior = self.analysis.prior
-        named = {"primary": [self.analysis.primary], "prior": prior if isinstance(prior, dict) else []}
+        named = {
+            "primary": [self.analysis.primary],
+            "prior": prior if isinstance(prior, dict) else [],
+            "metrics": self.analysis.metrics or [],
+        }
         for key, name in ((key, name) for key, names in named.items() for name in names):
             if name is not None and name not in self.metrics:
                 raise UndiluteError(
                     f"analysis.{key}: {name!r} is not a metric. {suggestion(name, self.metrics)}"
                 )
+        if self.analysis.primary and self.analysis.primary not in self.chosen:
+            raise UndiluteError(f"analysis.metrics: add the primary metric, {self.analysis.primary!r}.")
+
+    @property
+    def chosen(self) -> list[str]:
+        """The metrics that are reported. The parts of a `ratio_of` are measured whether or not they are."""
+        return list(dict.fromkeys(self.analysis.metrics or self.metrics))
+
+    def narrowed(self) -> Experiment:
+        """Without the metrics and sources that the chosen ones do not need."""
+        if self.analysis.metrics is None:
+            return self
+        metrics = {name: self.metrics[name] for name in (*self.chosen, *self.measured(self.chosen))}
+        used = {*metric.sources for metric in metrics.values()} | {self.trigger and self.trigger.events}
+        found = self.changed(
+            metrics=metrics, events={name: one for name, one in self.events.items() if name in used}
+        )
+        found._whole = self.whole
+        return found
+
+    @property
+    def whole(self) -> Experiment:
+        """As it was written."""
+        return self._whole.changed(analysis=self.analysis) if self._whole else self
 
     @property
     def spends_alpha(self) -> bool:
@@ -457,15 +493,15 @@ class Experiment(Model):
 
     @property
     def primary(self) -> str | None:
-        return self.analysis.primary or (next(iter(self.metrics)) if len(self.metrics) == 1 else None)
+        return self.analysis.primary or (self.chosen[0] if len(self.chosen) == 1 else None)
 
     @property
     def deciding(self) -> list[str]:
         """The metrics that the verdict reads. Until a primary is named, any of them may be."""
         return [
             name
-            for name, metric in self.metrics.items()
-            if self.primary in (None, name) or metric.guardrail is not None
+            for name in self.chosen
+            if self.primary in (None, name) or self.metrics[name].guardrail is not None
         ]
 
     def measured(self, names: Iterable[str]) -> list[str]:
@@ -486,7 +522,7 @@ class Experiment(Model):
     def by_window(self) -> dict[MetricWindow, list[str]]:
         """The metrics that share each window. The one that leaves out the fewest units comes first."""
         found: dict[MetricWindow, list[str]] = {}
-        for name in self.metrics:
+        for name in self.chosen:
             found.setdefault(self.window_of(name), []).append(name)
         return dict(sorted(found.items(), key=lambda pair: pair[0].follow or pair[0].after))
 
@@ -498,6 +534,15 @@ class Experiment(Model):
     @property
     def file(self) -> Path | None:
         return self._file
+
+    @property
+    def files(self) -> list[Path]:
+        return self._files
+
+    @property
+    def origins(self) -> dict[str, Path | None]:
+        """The file that holds each key."""
+        return self._origins
 
     @property
     def folder(self) -> Path:

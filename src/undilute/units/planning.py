@@ -55,7 +55,7 @@ def plan_units(
         session_scope=bool(experiment.trigger and experiment.trigger.scope == "session"),
         lead=lead,
         found_pile=piles.width(engine, log, firing, usable, lead, one_row_each) if firing and searched else 0,
-        metrics=tuple(experiment.metrics),
+        metrics=tuple(experiment.chosen),
         unlisted=_unlisted(engine, spec, found, usable, one_row_each) if spec.totals else (),
     )
 

@@ -103,8 +103,8 @@ class Passes:
             return work(block, batch)
 
         sql = select(columns, placed.rows, where and f"WHERE {where}")
-        batches = self.engine.batches(sql, placed.rows, rows=block_rows(len(columns)))
-        return threads.in_order(each, batches, self.engine.threads // 2)  # DuckDB's are reading meanwhile
+        batches = self.engine.source_batches(sql, placed.rows, block_rows(len(columns)))
+        return threads.in_order(each, batches, self.engine.spare_threads)
 
     def _block(self, placed: Placed, block: Block, ids: Any, sessions: Any) -> Block:
         key = self.units.find(ids)

@@ -1,0 +1,1 @@
+"""Many experiments at once: from summaries, against each other, and in review."""

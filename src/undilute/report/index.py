@@ -1,0 +1,51 @@
+"""One line for each experiment of a run."""
+
+from dataclasses import dataclass
+
+from undilute import spelling
+from undilute.records import Answer
+from undilute.report import answers, words
+from undilute.report.tables import headlines
+
+_WORST_FIRST = ("invalid", "warning", "info")
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    answer: Answer | None = None
+    page: str | None = None
+    error: str | None = None
+
+    @property
+    def verdict(self) -> answers.Statement:
+        return (
+            answers.opening(self.answer)[0] if self.answer else answers.Statement("Failed", self.error or "")
+        )
+
+    @property
+    def progress(self) -> str:
+        if self.answer is None or self.answer.progress is None:
+            return spelling.NONE
+        found = self.answer.progress
+        if not self.answer.settings["before_end"]:
+            return f"Ended {found.end}" if found.end else "No end declared"
+        return (
+            f"{spelling.counted(found.days_left, 'day')} left; ends {found.end}"
+            if found.days_left
+            else "Running"
+        )
+
+    @property
+    def headline(self) -> list[str]:
+        if self.answer is None:
+            return []
+        rows = [one for one in headlines(self.answer) if one.metric == self.answer.settings["primary"]]
+        return [f"{one.variant}: {one.metric} {words.size(one)}" for one in rows]
+
+    @property
+    def finding(self) -> str:
+        if self.answer is None or not self.answer.findings:
+            return self.error or spelling.NONE
+        worst = min(self.answer.findings, key=lambda one: _WORST_FIRST.index(one.severity))
+        return f"{worst.severity.capitalize()}, `{worst.code}`: {worst.message}"
