@@ -154,7 +154,8 @@ def test_its_arrays_are_freed_at_once(monkeypatch):
     gc.disable()
     try:
         undilute.analyze(SPEC | {"metrics": {"sum": METRICS["sum"], "p90": QUANTILES["rows"]}}, TABLES)
-        assert weakref.ref(folds.pop())() is None
+        held = weakref.ref(folds.pop())  # outside the assertion, whose terms pytest keeps
+        assert held() is None
     finally:
         gc.enable()
 
@@ -165,3 +166,15 @@ def test_minus_zero_is_no_other_value(monkeypatch):
     finished = use_kernel(monkeypatch)
     assert_same_effects(undilute.analyze(spec, tables), by_sql)
     assert finished
+
+
+@pytest.mark.parametrize("units", [2, 150])
+def test_rows_of_no_unit_are_still_counted(monkeypatch, units):
+    tables = logs()
+    tables["a"] = tables["a"].groupby("variant").head(units)
+    spec = with_history(spec_of(trigger={"events": "e", "when": "fired"}))
+    by_sql = undilute.analyze(spec, tables)
+    use_kernel(monkeypatch)
+    found = undilute.analyze(spec, tables)
+    assert_same_effects(found, by_sql)
+    assert found.findings == by_sql.findings

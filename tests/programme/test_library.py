@@ -67,7 +67,7 @@ def test_a_key_replaces_its_alternatives(analysed):
         OWN.replace("per_visit", "spend")
         + 'metrics.spend.count = "amount"\nevents.e.query = "FROM \'e.parquet\'"'
     )
-    assert sum(one.control_units + one.variant_units for one in analysed(own).effects[:1]) < 20
+    assert 0 < analysed(own).effects[0].control_value < 0.2
 
 
 @pytest.mark.parametrize(

@@ -70,7 +70,7 @@ def test_every_chart_is_drawn_and_says_which_way_is_better(browser, crowded):
     charts = opened(browser, crowded).locator("figure").all_text_contents()
     of_segments = [text for text in charts if "= 1" in text]
     assert len(of_segments) == 8
-    assert all("Effect on y" in text and "← better" in text for text in of_segments)
+    assert all("Effect on y" in text and "Left of 0 is better" in text for text in of_segments)
 
 
 def test_a_column_of_lifts_holds_no_effect(browser, crowded):

@@ -64,7 +64,7 @@ def decide(
 
 def _assumption(headline: Effect, rows: list[Estimated], sign: int, *, ships: bool) -> str:
     """What the trigger takes for granted, and how wrong that would have to be."""
-    assumes = "This assumes no effect outside the trigger"
+    assumes = "This assumes no effect outside the trigger, where the feature does not fire"
     key = headline.metric, headline.variant
     outside = next((row.effect for row in rows if row.key == key and row.method is OUTSIDE), None)
     if not ships or outside is None:
@@ -75,8 +75,8 @@ def _assumption(headline: Effect, rows: list[Estimated], sign: int, *, ships: bo
         gain, ends, spelled = headline.effect or 0.0, outside.ci or (0.0, 0.0), "{:.3g}"
     worst = max(-sign * end for end in ends)
     allowed = f"allows a loss of up to {spelled.format(worst)}" if worst > 0 else "shows none"
-    cancels = f"a loss of {spelled.format(abs(gain))} there would cancel the gain"
-    return f"{assumes}: {cancels}, and the data {allowed}."
+    cancels = f"a loss of {spelled.format(abs(gain))} would cancel the gain"
+    return f"{assumes}. If it can act there too, {cancels}, and the data {allowed}."
 
 
 def _deciding_p(row: Estimated, look: Look) -> float | None:

@@ -7,6 +7,8 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
+lazy import pyarrow
+
 from undilute.engines.base import Engine, Options, Row
 from undilute.engines.connecting import connect
 from undilute.engines.duck import DuckDB
@@ -15,6 +17,7 @@ from undilute.sources.files import TextFile
 from undilute.sources.tables import Needs, Table
 from undilute.spec.models import Source
 
+_LARGER = 4  # batches, since an experiment has only some of a shared log's units
 _HELD = 0.25  # of the memory, for the decoded columns of sources
 
 
@@ -94,8 +97,8 @@ class SharingDuckDB(DuckDB):
         key = self.options.zone, self._complete(sql, [rows])
         self._from_memory = key in self._decoded
         if not self._from_memory:
-            return self._keeping(key, self._room, super().source_batches(sql, rows, size))
-        self._decoded[key] = self._decoded.pop(key)
+            return self._keeping(key, self._room, super().source_batches(sql, rows, _LARGER * size))
+        self._decoded[key] = _with_units_listed(self._decoded.pop(key))
         return (batch for batch, _ in self._decoded[key])
 
     def _keeping(self, key: Hashable, room: float, batches: Iterator[Any]) -> Iterator[Any]:
@@ -111,6 +114,18 @@ class SharingDuckDB(DuckDB):
             yield batch
         if size <= room:
             self._decoded[key] = kept
+
+
+def _with_units_listed(batches: list[Any]) -> list[Any]:
+    """Each id once, and each row's place in that list, so that an experiment looks an id up only once."""
+    if not batches or pyarrow.types.is_dictionary(batches[0][0]["__unit"].type):
+        return batches
+    ids = pyarrow.chunked_array([batch["__unit"] for batch, _ in batches])
+    ids = ids.dictionary_encode(null_encoding="encode")
+    return [
+        (batch.set_column(batch.schema.names.index("__unit"), "__unit", own), size)
+        for (batch, size), own in zip(batches, ids.chunks, strict=True)
+    ]
 
 
 @contextmanager

@@ -44,13 +44,13 @@ window.end = {end}
 
 
 def draw(
-    users: int = 12_000, experiments: int = 24, seed: int = 1
+    users: int = 12_000, experiments: int = 24, seed: int = 2
 ) -> tuple[dict[str, Columns], dict[str, date]]:
     """The tables, and the day on which each two-week experiment starts. The last is still running."""
     rng, origin = np.random.default_rng(seed), np.datetime64(START, "s")
     rates = np.outer(rng.gamma(4, 0.05, users), np.ones(DAYS + 2 * WEEK))  # history comes first
     firsts, exposed = np.linspace(0, DAYS - 1.5 * WEEK, experiments).astype(int), []
-    for place, (first, lift) in enumerate(zip(firsts, rng.normal(0.02, 0.05, experiments), strict=True)):
+    for place, (first, lift) in enumerate(zip(firsts, rng.normal(0.01, 0.035, experiments), strict=True)):
         who = np.flatnonzero(rng.random(users) < 0.5)
         treated, day = rng.random(len(who)) < 0.5, first + rng.integers(0, 3, len(who))
         days = np.arange(rates.shape[1]) - 2 * WEEK

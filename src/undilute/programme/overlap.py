@@ -15,7 +15,7 @@ from undilute.records import CHECK_ALPHA, Answer, Finding
 from undilute.stats import overlap
 from undilute.stats.moments import DENOMINATOR, NUMERATOR, Array, divide, residual_slopes
 
-KEPT_UNITS = 4_000_000  # of all the experiments together
+KEPT_UNITS = 2_000_000  # of all the experiments together
 _CLIPPED = 0.995  # a few whales in one cell would pass for an interaction
 
 

@@ -76,7 +76,7 @@ def _steady(answer: Answer, verdict: Verdict) -> Iterator[str]:
         if tests[0] < answer.settings["alpha"]:
             yield f"The effect is not steady: {moved}."
         else:
-            yield f"The effect is steady, as far as can be told: {moved}."
+            yield f"The effect may be steady: {moved}, which is within the noise."
 
 
 def _on_clicks(answer: Answer) -> Iterator[Statement]:

@@ -25,7 +25,7 @@ from undilute.report import words
 from undilute.report.tables import grouped
 
 INK, GREY, BLUE = "#1b2430", "#7b8491", "#1f5fbf"
-DIRECTIONS = {1: "← worse      better →", -1: "← better      worse →"}
+_DIRECTIONS = {1: "Right of 0 is better", -1: "Left of 0 is better"}
 _WIDTH = 5.0
 _ROWS = 30  # in one chart
 _STYLING = threading.RLock()  # Matplotlib's settings are the whole process's
@@ -127,7 +127,7 @@ def intervals(topic: str, title: str, rows: list[Mark], sign: int, *, lifts: boo
             axes.plot(mark.point, place, shape, color=colour, markersize=6, markerfacecolor=face)
         axes.set_yticks(range(len(some)), labels)
         axes.set_ylim(len(some) - 0.5, -0.5)
-        axes.set_xlabel(DIRECTIONS[sign], color=GREY)
+        axes.set_xlabel(_DIRECTIONS[sign], color=GREY)
         axes.tick_params(axis="y", length=0)
         axes.spines["left"].set_visible(False)
         if lifts:
@@ -185,7 +185,7 @@ def histogram(row: Calibration, axes: Axes) -> None:
         label=row.method,
     )
     axes.plot(grid, [NormalDist().pdf(z) for z in grid], color=INK, label="normal")
-    axes.set(yticks=[], xlim=(-4.5, 4.5))
+    axes.set(yticks=[], xlim=(-4.5, 4.5), xlabel="Difference, in standard errors")
     axes.spines["left"].set_visible(False)
     axes.legend(frameon=False)
 
@@ -201,7 +201,7 @@ def curves(rows: list[Duration], sought: float | None, axes: Axes) -> None:
     axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value * 100:.3g}%"))
     axes.yaxis.set_minor_formatter(NullFormatter())
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.legend(frameon=False)
+    axes.legend(edgecolor="white", framealpha=1)
 
 
 def shrunk(rows: list[Reviewed], axes: Axes) -> None:

@@ -38,7 +38,7 @@ class Entry:
 
     @property
     def headline(self) -> list[str]:
-        if self.answer is None:
+        if self.answer is None or self.verdict.label == "Invalid":
             return []
         rows = [one for one in headlines(self.answer) if one.metric == self.answer.settings["primary"]]
         return [f"{one.variant}: {one.metric} {words.size(one)}" for one in rows]
@@ -48,4 +48,5 @@ class Entry:
         if self.answer is None or not self.answer.findings:
             return self.error or spelling.NONE
         worst = min(self.answer.findings, key=lambda one: _WORST_FIRST.index(one.severity))
-        return f"{worst.severity.capitalize()}, `{worst.code}`: {worst.message}"
+        first_sentence = worst.message.partition(". ")[0].removesuffix(".")
+        return f"{worst.severity.capitalize()}, `{worst.code}`: {first_sentence}."

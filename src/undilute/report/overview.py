@@ -19,7 +19,7 @@ from undilute.report.tables import (
 from undilute.report.words import chance, p_value, percent
 from undilute.spelling import amount
 
-_OUTCOMES = {True: "passes", False: "FAILS", None: "not shown"}
+_OUTCOMES = {True: "passes", False: "FAILS", None: "undecided"}
 
 
 def _name(answer: Answer, metric: str) -> str:
@@ -55,6 +55,8 @@ def _key(answer: Answer) -> list[str]:
     notes += reasons((row.metric, f"the {row.estimand}.") for row in others)
     if answer.settings.get("sequential"):
         notes.append("Intervals and p-values stay right however often you look.")
+    elif answer.settings.get("before_end"):
+        notes.append("These numbers are provisional: early looks often show effects that are not there.")
     return notes
 
 
@@ -74,9 +76,12 @@ def rankers(answer: Answer) -> Iterator[Section]:
     ]
     if rows:
         drafted = rows[0].method == "preference"
-        what = "Net share of units that prefer it" if drafted else f"Added {rows[0].metric}, per item served"
+        what = "Net share of units that prefer it" if drafted else f"What showing adds to {rows[0].metric}"
         columns = ["Ranker", "Difference", interval_column(answer), "p", "Chance to win"]
         notes = reasons((row.variant, row.unavailable) for row in rows if not row.ci)
+        notes += (
+            [] if drafted else ["This is for each item served. The verdict adds up all of a unit's items."]
+        )
         yield Section("effects", f"{what}, against {answer.control}", columns, lines, notes)
 
 
@@ -89,7 +94,11 @@ def guardrails(answer: Answer) -> Iterator[Section]:
         cells = limit, percent(row.lift, "+"), percent(worst, "+"), _OUTCOMES[row.passed]
         lines.append(Line([heading(answer, row.metric, row.variant), *cells]))
     unproven = any(row.passed is None for row in answer.guardrails)
-    notes = ["Not shown: the data can rule out neither a pass nor a fail."] if unproven else []
+    notes = (
+        ["At worst is a test of harm alone, so it is nearer than the end of the interval."] if lines else []
+    )
+    if unproven:
+        notes.append("Undecided: it is too early, or too noisy, to show either a pass or a fail.")
     yield Section(
         "guardrails", "Guardrails", ["Metric", "Must stay", "Lift", "At worst", "Result"], lines, notes
     )
@@ -125,7 +134,9 @@ def chances(answer: Answer) -> Iterator[Section]:
         for metric, one in priors.items()
     ]
     if {row.metric for row in rows} - priors.keys():
-        notes.append(f"{'Other priors are' if priors else 'The prior is'} flat, which flatters a winner.")
+        notes.append(
+            f"{'Other priors are' if priors else 'The prior is'} flat, so past experiments have no say, which flatters a winner."
+        )
     columns = ["Metric", "Chance to win", "Expected lift", "Expected loss"]
     yield Section(
         "chances", "Chances", columns, list(map(line, rows)), notes if rows else [], brief=bool(priors)

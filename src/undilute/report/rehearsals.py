@@ -12,6 +12,7 @@ from undilute.spelling import counted
 _BY_CHANCE = 3  # simulation errors
 _NEAR_ENOUGH = 1.2  # times the promised rate of errors
 _FEWEST_SPLITS = 500
+_WEEK = 7
 _DURATIONS = (3, 7, 14, 21, 28, 42, 56, 84)
 
 
@@ -63,6 +64,8 @@ def _needed(row: Plan, answer: Answer) -> str:
     if not row.days:
         return f"{goal}, you need {row.units:,} units. {row.unavailable or ''}".strip()
     length = f"{counted(row.days, 'day')} ({count(row.units_by_then)} units)"
+    if row.days < _WEEK:
+        length += ", though only a whole week shows how weekdays and weekends differ"
     if row.expected_days is None:
         return f"{goal}, run for {length}."
     stops = f"If it is real, daily looks stop after {row.expected_days:.1f} days on average."
@@ -106,7 +109,11 @@ def plan(answer: Answer) -> Iterator[Section]:
         )
     notes = [f"▸ is the method that decides, and raw is a plain test. For {level}."]
     sought = [row for row in answer.plan if row.lift is not None]
-    code = f"planned_units = {settings['planned_units']}" if settings.get("planned_units") else ""
+    code = (
+        f"planned_units = {settings['planned_units']}  # under [analysis]"
+        if settings.get("planned_units")
+        else ""
+    )
     lines = []
     for metric, rows in grouped(sought, lambda row: row.metric).items():
         lines.append(Line([f"{metric}, for a lift of {percent(rows[0].lift, '+')}"]))

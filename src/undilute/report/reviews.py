@@ -7,6 +7,8 @@ from undilute.report.tables import Line, Section, grouped, interval_column, reas
 from undilute.report.words import count, lifts, percent
 from undilute.spelling import NONE, counted
 
+_QUARTILE = (2 / 3) ** 0.5  # of Student's t with 2 degrees of freedom
+
 
 def conclusions(answer: Answer) -> Iterator[tuple[str, str]]:
     if answer.kind != "review":
@@ -28,7 +30,8 @@ def conclusions(answer: Answer) -> Iterator[tuple[str, str]]:
             total = f"{percent(row.total, '+')} ({lifts(row.total_ci)})"
             yield (
                 "Total",
-                f"What shipped moved {row.metric} by {total}. {naive}, but that includes their luck.",
+                f"If every winner shipped, together they moved {row.metric} by {total}. {naive}, but that "
+                "includes their luck.",
             )
 
 
@@ -52,14 +55,21 @@ def sections(answer: Answer) -> Iterator[Section]:
         lines,
     )
     lines = [
-        Line([row.metric, count(row.comparisons), percent(row.mean, "+"), percent(row.scale)])
+        Line(
+            [
+                row.metric,
+                count(row.comparisons),
+                percent(row.mean, "+"),
+                percent(row.scale and row.scale * _QUARTILE),
+            ]
+        )
         for row in answer.priors
     ]
     notes = reasons((row.metric, row.unavailable) for row in answer.priors)
     yield Section(
         "priors",
         "What lifts are usual",
-        ["Metric", "Comparisons", "Usual lift", "Give or take"],
+        ["Metric", "Comparisons", "Middle lift", "Half lie within"],
         lines,
         notes,
     )

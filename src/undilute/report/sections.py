@@ -139,7 +139,7 @@ def _rankers(answer: Answer) -> Iterator[Section]:
     for row in answer.rankers:
         numbers = amount(row.effect, "+"), words.span(row.ci), amount(row.outcome_when_shown)
         lines.append(Line([row.ranker, count(row.units), *numbers]))
-    columns = ["Ranker", "Units", "Added by showing", interval_column(answer), "All, if shown"]
+    columns = ["Ranker", "Units", "Added by showing", interval_column(answer), "Total if shown"]
     notes = reasons((row.ranker, row.unavailable) for row in answer.rankers)
     meaning = "The last column also counts what people would have done anyway, as a click rate does."
     yield Section("rankers", "Each ranker's items", columns, lines, [meaning, *notes] if lines else [])

@@ -1,6 +1,7 @@
 """The assigned units in memory, with the index that finds a row's unit by its id."""
 
 from dataclasses import replace
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,10 @@ def id_types(engine: DuckDB, stages: Stages) -> dict[str, str]:
     }
 
 
+def _address(ids: Any) -> int:
+    return int(ids.buffers()[1].address)
+
+
 class Assigned:
     """Each column has a last row for the events of no unit."""
 
@@ -46,6 +51,8 @@ class Assigned:
         room.take(most * sum(np.dtype(kind).itemsize for kind in kinds.values()))
         self.columns: dict[str, Array] = {name: np.zeros(most + 1, kind) for name, kind in kinds.items()}
         self.index, self.count = Index(most, room), most
+        self._listing = Lock()
+        self._listed: tuple[Any, Array] | None = None  # the ids that a source lists, and their units
         self.columns["__status"][most] = np.nan
         stage = replace(stages.assigned, kept=False) if plan.one_row_each else stages.assigned
         sql = select(wanted | {"__id": f"CAST(__unit AS {self.id_types['__unit']})"}, stage)
@@ -66,5 +73,11 @@ class Assigned:
 
     def find(self, ids: Any) -> Array:
         """Each id's unit, or `count`."""
+        if hasattr(ids, "dictionary"):
+            with self._listing:
+                if self._listed is None or _address(self._listed[0]) != _address(ids.dictionary):
+                    self._listed = ids.dictionary, self.find(ids.dictionary).astype(np.int32)
+                units = self._listed[1]
+            return np.asarray(loops.gather(units, arrow.stored(ids.indices)))
         numbers, known = self.index.find(keys_of(ids, self.index.words)), arrow.present(ids)
         return numbers if known is None else np.where(known, numbers, self.count)

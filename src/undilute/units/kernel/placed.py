@@ -28,6 +28,7 @@ type Work[Answer] = Callable[[Block, TallyOf], Answer]
 # What the kernel gives a row. Every other name is read from the source.
 _OURS = {"__key", "__since", "__status", "__first", "__hit", "__left_out", "__era", "__fired", "__part"}
 _OURS |= set(REACHED)
+_MOSTLY = 0.7  # with fewer of a block's rows matched, it pays to drop the rest
 
 
 class Passes:
@@ -37,6 +38,9 @@ class Passes:
         self.engine, self.units, self.room, plan = engine, units, room, placed[0].plan
         self.first: Array | None = None  # each unit's first trigger
         self.reached: dict[str, dict[str, Array]] = {}  # for a funnel's step, the last one's times
+        self.strangers: dict[
+            str, list[int]
+        ] = {}  # a source's rows of no unit that its last pass only counted
         self.hits = Index(2**10, room) if any(one.source.shares_sessions for one in placed) else None
         room.take(8 * units.count if plan.firing else 0)
         if plan.firing and plan.fires_in_one_row:
@@ -96,18 +100,27 @@ class Passes:
         columns = {f"c{place}": _read(leaf) for place, leaf in enumerate(theirs)}
         columns |= {name: f"CAST({name} AS {self.units.id_types[name]})" for name in ids} | dict(more)
 
+        strangers: list[int] = []
+        self.strangers[placed.source.log.stage] = strangers
+
         def each(batch: Any) -> Answer:
+            key = self.units.find(batch["__unit"])
+            known = key < self.units.count
+            if np.count_nonzero(known) < _MOSTLY * len(key):
+                rows = np.flatnonzero(known) if known.any() else np.zeros(1, int)  # no block is empty
+                strangers.append(len(key) - len(rows))
+                key, batch = key.take(rows), batch.take(rows)
+            key = key.astype(np.int64, copy=False)
             read = {leaf.inputs[0]: arrow.numbers(batch[place]) for place, leaf in enumerate(theirs)}
             sessions = batch["__session"] if "__session" in ids else None
-            block = self._block(placed, Block(len(batch), read), batch["__unit"], sessions)
+            block = self._block(placed, Block(len(batch), read), key, sessions)
             return work(block, batch)
 
         sql = select(columns, placed.rows, where and f"WHERE {where}")
         batches = self.engine.source_batches(sql, placed.rows, block_rows(len(columns)))
         return threads.in_order(each, batches, self.engine.spare_threads)
 
-    def _block(self, placed: Placed, block: Block, ids: Any, sessions: Any) -> Block:
-        key = self.units.find(ids)
+    def _block(self, placed: Placed, block: Block, key: Array, sessions: Any) -> Block:
         block.named |= self.units.of_rows(key) | {"__key": key, "__hit": np.nan}
         if sessions is not None:
             known = arrow.present(sessions)

@@ -93,6 +93,12 @@ class Kernel:
             for (_, cells), own in zip(filled, found, strict=True):
                 cells.merge(*own)
         columns = {**sheet.columns(cells) for sheet, cells in filled}
+        stage = placed.source.log.stage
+        for name in (
+            names_in(placed.source.by_part(stage, "rows").values())[:1] if not placed.source.previous else ()
+        ):
+            if name in columns:
+                columns[name][self.units.count + LeftOut.UNMATCHED] += sum(self.passes.strangers[stage])
         if not self.spills:
             self.columns |= columns
             return
