@@ -135,7 +135,7 @@ def chances(answer: Answer) -> Iterator[Section]:
     ]
     if {row.metric for row in rows} - priors.keys():
         notes.append(
-            f"{'Other priors are' if priors else 'The prior is'} flat, so past experiments have no say, which flatters a winner."
+            f"{'Other priors are' if priors else 'The prior is'} flat: no past experiment tempers a winner."
         )
     columns = ["Metric", "Chance to win", "Expected lift", "Expected loss"]
     yield Section(
