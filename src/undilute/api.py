@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, Literal
 
 from undilute import limits, progress
-from undilute.analysis import explain as explaining
 from undilute.analysis.plan import Plans, plan_analysis
 from undilute.analysis.run import analyse
 from undilute.engines.base import Engine
@@ -19,18 +18,19 @@ from undilute.output import expanded
 from undilute.records import Answer
 from undilute.result import File, Result, load_all
 from undilute.result import load as load_result
-from undilute.sources import locations, queries
 from undilute.spec import values
 from undilute.spec.load import Spec, in_its_file, load, located, to_toml
 from undilute.spec.models import Experiment, Source, Window, validated
 from undilute.stats.posterior import Prior
 from undilute.units.sql.explain import what_ran
+lazy from undilute.analysis import explain as explaining
 lazy from undilute.comparison import rankers
 lazy from undilute.comparison.reading import Request
 lazy from undilute.engines import sharing
 lazy from undilute.lab import calibration, planning
 lazy from undilute.programme import overlap, summaries
 lazy from undilute.programme import review as reviewing
+lazy from undilute.sources import locations, queries
 lazy from undilute.sources import summaries as summary_rows
 
 Tables = Mapping[str, Any] | None

@@ -8,8 +8,8 @@ from pathlib import Path
 from undilute import output, progress
 from undilute.errors import UndiluteError
 from undilute.report import html
-from undilute.report.index import Entry
 from undilute.result import Result
+lazy from undilute.report.index import Entry
 
 _OURS = b'{\n "format": ', b'<!doctype html>\n<html lang="en" data-undilute>'  # how our files begin
 _RESERVED = re.compile(r"index|con|prn|aux|nul|(com|lpt)\d|")  # ours, and Windows's

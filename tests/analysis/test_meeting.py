@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
-from support import arms, flat, logs, row, spec_of
+from support import arms, at, flat, logs, row, spec_of
 
 import undilute
 from undilute.stats.posterior import Evidence, Posterior, Prior
@@ -103,3 +103,17 @@ def test_calibrate_concludes():
     assert printed(result).startswith("TRUST y errs no more")
     result.calibration[-1].false_wins = 0.06
     assert printed(result).startswith("DO NOT TRUST")
+
+
+def test_variants_that_shared_no_phase_are_not_compared():
+    late = np.arange(4_000) >= 2_000
+    names = np.where(arms(4_000) == "control", "control", np.where(late, "c", "b"))
+    y = np.random.default_rng(0).normal(10 + 5 * late + 2 * (names == "b") + (names == "c"))
+    phases = [
+        {"start": f"2026-02-0{day}", "split": {"control": 1, name: 1}} for day, name in ((1, "b"), (2, "c"))
+    ]
+    result = flat(
+        {"v": names, "y": y, "at": at(np.linspace(0, 1.999, 4_000))}, None, {"time": "at", "phases": phases}
+    )
+    assert {one.effect for one in result.pairs} == {None}
+    assert "cannot be set against each other" in printed(result)

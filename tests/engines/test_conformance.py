@@ -47,7 +47,7 @@ def make_tables():
     a, e = tables["a"], tables["e"]
     a.loc[::9, "age"] = np.nan
     a.loc[::11, "country"] = None
-    a[ODD] = np.where(a["user"] % 2, "x'; -- FROM _units", "Y\\")
+    a[ODD] = np.where(a["user"] % 2, "x'; ${a} -- FROM _units", "Y\\")
     later = a[:4].assign(at=a["at"] + pd.Timedelta(days=1), variant="control")
     e = e.assign(
         at=e["at"].dt.tz_localize("UTC"),
@@ -104,6 +104,7 @@ def on_postgres():
         admin.execute(f"CREATE ROLE {name} LOGIN PASSWORD '{PASSWORD}'")
         admin.execute(f"REVOKE TEMPORARY ON DATABASE {name} FROM PUBLIC")
         with psycopg.connect(server._replace(path=name).geturl()) as owner:
+            owner.execute("CREATE EXTENSION citext")
             for table in TABLES:
                 copy_table(owner, table)
             owner.execute(f"GRANT SELECT ON ALL TABLES IN SCHEMA public TO {name}; ANALYZE")
@@ -396,6 +397,40 @@ def test_the_command_reaches_spark_by_url(engine, url, tmp_path):
         json.loads(printed.stdout)["effects"], answers(undilute.analyze(tmp_path / "spec.toml"))["effects"]
     )
     assert not stored(engine)
+
+
+@pytest.mark.parametrize("engine", ["spark"], indirect=True)
+def test_spark_keeps_partitions_that_look_like_one_number_apart(engine, tmp_path):
+    for place, version in enumerate(["1.1", "1.10"]):
+        (folder := tmp_path / f"ver={version}").mkdir()
+        duckdb.from_arrow(TABLES["flat"][place * 300 :][:300]).write_parquet(str(folder / "part.parquet"))
+    spec = {
+        "assignments": {"table": str(tmp_path), "variant": "ver", "control": "1.1"},
+        "metrics": {"m": {"mean": "age"}},
+    }
+    assert undilute.analyze(spec, engine=engine).units == {"1.1": 300, "1.10": 300}
+
+
+@pytest.mark.parametrize("engine", ["postgres"], indirect=True)
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [("('u' || {})::citext", "'U' || {}"), ("({} + 9007199254740993)::numeric", "{} + 9007199254740993")],
+)
+def test_postgres_matches_ids_as_their_types_do(engine, ours, theirs):
+    spec = spec_of({"cents": {"events": "e", "sum": "floor(amount + 0.5) * 25 % 100"}})
+    expected = undilute.analyze(spec, TABLES)
+    for source, spelled in ((spec["assignments"], ours), (spec["events"]["e"], theirs)):
+        unit = spelled.format('"user"')
+        source |= {"query": f"SELECT *, {unit} AS who FROM {source.pop('table')}", "unit": "who"}
+    assert_same(answers(undilute.analyze(spec, engine=engine))["effects"], answers(expected)["effects"])
+
+
+def test_alpha_is_spent_alike(engine):
+    spec = spec_of({"sum": METRICS["sum"]}, analysis={"sequential": True})
+    found, expected = (
+        row(undilute.analyze(spec, **where)) for where in ({"engine": engine}, {"tables": TABLES})
+    )
+    assert found.ci == pytest.approx(expected.ci, abs=0.03 * expected.se)
 
 
 @pytest.mark.parametrize("engine", ["spark"], indirect=True)

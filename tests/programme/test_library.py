@@ -88,3 +88,22 @@ def test_a_key_replaces_its_alternatives(analysed):
 def test_an_error_names_the_file_that_holds_the_key(analysed, own, library, said):
     with pytest.raises(UndiluteError, match=re.escape(said)):
         analysed(own, library)
+
+
+@pytest.mark.parametrize("kind", ['quantile = ["amount", 0.9]', 'ratio_of = ["visits", "visits"]'])
+def test_any_kind_replaces_another(analysed, kind):
+    library = LIBRARY.replace('per_visit = { ratio_of = ["spend", "visits"] }', "")
+    assert (
+        analysed(OWN.replace("per_visit", "spend") + f"metrics.spend.{kind}", library)
+        .effects[0]
+        .control_value
+        < 11
+    )
+
+
+def test_a_population_is_beside_its_library(analysed):
+    library = LIBRARY.replace(
+        'sum = "amount"', 'sum = "amount", strata.by = "country", population = "a.parquet"'
+    )
+    [frozen] = analysed(OWN.replace("per_visit", "spend"), library).frozen
+    assert sum(frozen.keys["strata"]["weights"].values()) == 900

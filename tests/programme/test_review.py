@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from click.testing import CliRunner
 from scipy import integrate, stats
-from support import assert_same, codes, decision, flat, row
+from support import assert_same, at, codes, decision, flat, row
 
 import undilute
 from undilute import UndiluteError
@@ -127,3 +127,32 @@ def test_a_few_results_get_no_prior(tmp_path):
 def test_exports_carry_the_experiment_and_its_verdict():
     [result] = undilute.analyze_summary(summaries([0.1]))
     assert set(result.to_polars().select("experiment", "decision").rows()) == {("e0", "ship")}
+
+
+def test_what_summaries_lack_cannot_pass():
+    table = summaries([0.1]).drop(columns="experiment")
+    assert decision(undilute.analyze_summary(table)) == "ship"
+    lopsided = pd.concat([table.assign(units=[20_000, 9_000]), table.assign(metric="z")])
+    assert decision(undilute.analyze_summary(lopsided, primary="y")) == "inconclusive"
+    both = pd.concat([summaries([0.1, 0.1]), summaries([0.0]).assign(metric="g")])
+    results = undilute.analyze_summary(both, primary="y", metrics={"g": {"guardrail": -0.1}})
+    assert list(map(decision, results)) == ["ship", "inconclusive"]
+    third = pd.concat([table, table[1:].assign(variant="c", mean=np.nan)])
+    assert [one.decision for one in undilute.analyze_summary(third).verdicts] == ["ship", "inconclusive"]
+
+
+def test_only_an_experiments_latest_look_is_reviewed():
+    table = {"v": np.resize(["control", "b"], 900), "at": at(np.linspace(0, 8.99, 900))}
+    table["y"] = np.random.default_rng(0).normal(np.resize([5, 9], 900))
+    spec = {
+        "name": "one",
+        "assignments": {"table": "t", "variant": "v", "time": "at"},
+        "metrics": {"y": {"mean": "y"}},
+    }
+    spec |= {"window": {"end": "2026-02-15"}, "analysis": {"sequential": True}}
+    looks = [undilute.analyze(spec, {"t": pd.DataFrame(table)}, as_of=f"2026-02-0{day}") for day in (7, 8, 6)]
+    review = undilute.review(looks)
+    assert ([one.lift for one in review.review], review.settings["left_out"]) == (
+        [row(looks[1]).lift],
+        {"repeated": 2},
+    )

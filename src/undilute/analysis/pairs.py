@@ -29,8 +29,10 @@ def corrected(found: list[tuple[str, Effect]]) -> list[Pair]:
     pairs, tested = [], iter(holm([one.p for _, one in found if one.p is not None]))
     for against, one in found:
         p = None if one.p is None else next(tested)
-        pairs.append(Pair(one.variant, against, one.effect, one.ci, p))
-        opposite = one.effect and -one.effect, one.ci and (-one.ci[1], -one.ci[0])
+        # Variants that shared no phase have no test, and their difference is that of their times.
+        effect = None if p is None else one.effect
+        pairs.append(Pair(one.variant, against, effect, one.ci, p))
+        opposite = effect and -effect, one.ci and (-one.ci[1], -one.ci[0])
         pairs.append(Pair(against, one.variant, *opposite, p))
     return pairs
 

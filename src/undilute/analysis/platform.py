@@ -5,12 +5,12 @@ import numpy as np
 from undilute.columns import ONE
 from undilute.engines.base import Engine
 from undilute.errors import UndiluteError
-from undilute.methods.strata import stratified
 from undilute.metrics.kind import ROWS
 from undilute.spec.load import located
 from undilute.spec.models import Analysis, Assignments, Experiment, Strata, Window
 from undilute.units.building import build
 from undilute.units.planning import plan_units
+lazy from undilute.methods.strata import stratified
 
 
 def with_platform_weights(engine: Engine, experiment: Experiment) -> Experiment:

@@ -5,7 +5,6 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from undilute import progress
-from undilute.analysis import beliefs, days, looks, pairs, segments, spending, steps, strata, verdicts
 from undilute.analysis.looks import Look, Schedule
 from undilute.analysis.plan import AnalysisPlan, Plans
 from undilute.analysis.verdicts import Instead
@@ -20,6 +19,7 @@ from undilute.records import Answer
 from undilute.spec.models import Bins, Experiment
 from undilute.stats.posterior import Prior
 from undilute.units.building import Units
+lazy from undilute.analysis import beliefs, days, looks, pairs, segments, spending, steps, strata, verdicts
 
 
 def analyse(plans: Plans, priors: Mapping[str, Prior]) -> Answer:

@@ -10,12 +10,12 @@ from undilute.checks import split
 from undilute.checks.questions import Review
 from undilute.estimation.effects import estimated, recipes_of
 from undilute.estimation.summary import Grouping, summarise
-from undilute.methods.strata import binned, cuts_of
 from undilute.records import Answer, Difference, Effect, Finding
 from undilute.spec.models import Bins
 from undilute.stats.distributions import chi_square_p
 from undilute.units.building import Units
 from undilute.units.table import SEGMENT, UnitTable
+lazy from undilute.methods.strata import binned, cuts_of
 
 MOST_SEGMENTS = 100
 # Where a column has more than a dozen values, those too rare to compare are pooled.

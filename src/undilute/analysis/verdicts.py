@@ -13,8 +13,8 @@ from undilute.spec.models import Experiment, Metric
 from undilute.stats.inference import Estimate
 from undilute.stats.moments import Array
 from undilute.stats.multiple import benjamini_hochberg, holm
-from undilute.stats.quantiles import QuantileEstimate
 from undilute.stats.sequential import Bound
+lazy from undilute.stats.quantiles import QuantileEstimate
 
 Instead = dict[Key, tuple[Estimated, str]]  # a row that assumes less than the headline, and why it decides
 

@@ -10,7 +10,6 @@ from undilute.estimation.summary import Summary
 from undilute.methods.metric import MetricPlan
 from undilute.methods.recipe import Recipe
 from undilute.methods.registry import ADJUSTED
-from undilute.methods.trigger import Split, among_triggered
 from undilute.metrics.windows import LIVE
 from undilute.records import CHECK_ALPHA, Finding
 from undilute.stats.distributions import normal_bound
@@ -18,6 +17,7 @@ from undilute.stats.estimator import Fit
 from undilute.stats.inference import Welch
 from undilute.stats.moments import DENOMINATOR, NUMERATOR, divide
 from undilute.units.building import Units
+lazy from undilute.methods.trigger import Split, among_triggered
 
 _CODE = "denominator_moved"
 

@@ -8,11 +8,11 @@ from undilute.methods.metric import MetricPlan
 from undilute.metrics.kind import kind_of
 from undilute.metrics.windows import Part
 from undilute.records import Finding, Severity
-from undilute.sources.ids import Placeholders
 from undilute.spec import values
 from undilute.units.building import Units
 from undilute.units.census import RowCounts
 from undilute.units.plan import LeftOut, SourcePlan
+lazy from undilute.sources.ids import Placeholders
 
 # Past this share of a metric, rows that could not be placed in time can move the result.
 MUCH = 0.01

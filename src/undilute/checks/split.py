@@ -4,17 +4,17 @@ from itertools import pairwise
 
 import numpy as np
 
-from undilute.checks import ramps
 from undilute.checks.questions import Review, spelled_p
-from undilute.checks.ramps import Entries
 from undilute.errors import listing
 from undilute.records import CHECK_ALPHA, Check, Finding
-from undilute.sources.activity import SLOT
 from undilute.spec.load import toml_value
 from undilute.stats.distributions import counts_p
 from undilute.stats.moments import Array, divide
 from undilute.units.building import Units
 from undilute.units.plan import Status
+lazy from undilute.checks import ramps
+lazy from undilute.checks.ramps import Entries
+lazy from undilute.sources.activity import SLOT
 
 _CODE = "sample_ratio_mismatch"
 

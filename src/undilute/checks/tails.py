@@ -7,7 +7,6 @@ import numpy as np
 
 from undilute.checks.questions import spelled_p
 from undilute.errors import listing
-from undilute.estimation import strata
 from undilute.estimation.effects import Estimated
 from undilute.estimation.summary import Summary
 from undilute.methods.metric import MetricPlan
@@ -15,7 +14,8 @@ from undilute.records import CHECK_ALPHA, Finding, Severity
 from undilute.stats.distributions import counts_p, normal_bound
 from undilute.stats.inference import Estimate
 from undilute.stats.moments import DENOMINATOR, NUMERATOR, divide
-from undilute.stats.strata import FEWEST_UNITS
+lazy from undilute.estimation import strata
+lazy from undilute.stats.strata import FEWEST_UNITS
 
 _FEW = 10
 

@@ -10,17 +10,17 @@ from undilute.checks.questions import Question, Review, failure, spelled_p
 from undilute.columns import ONE, TRIGGERED, total
 from undilute.estimation.effects import Estimated
 from undilute.estimation.summary import summarise, summary_of
-from undilute.methods import trigger
 from undilute.methods.metric import Assumption, MetricPlan, TriggerUse
 from undilute.methods.recipe import Recipe, plain
 from undilute.methods.registry import OUTSIDE, methods_of
-from undilute.methods.trigger import Split, among_triggered
 from undilute.metrics.windows import Part
 from undilute.records import Check, Coverage, Finding, Severity
 from undilute.stats.distributions import normal_bound, two_sided_p
 from undilute.stats.moments import Array
 from undilute.units.building import Units
 from undilute.units.table import Sessions
+lazy from undilute.methods import trigger
+lazy from undilute.methods.trigger import Split, among_triggered
 
 _IMBALANCE, _LEAK = "trigger_imbalance", "effect_outside_trigger"
 _NO_TRIGGER = "The headline does not use the trigger."

@@ -99,6 +99,10 @@ class Engine:
         """Stops at the first row that says yes."""
         return bool(self.fetch(f"SELECT 1 FROM {table.sql} AS source WHERE {condition} LIMIT 1"))
 
+    def ignores_case(self, table: Table, column: str) -> bool:
+        """Whether the column's own type holds Bob and bob to be one value."""
+        return False
+
     def all_differ(self, column: str, stage: Stage) -> bool:
         [(rows, values)] = self.fetch(f"SELECT COUNT(*), COUNT(DISTINCT {column}) FROM {stage}", stage)
         return bool(rows == values)

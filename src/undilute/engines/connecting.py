@@ -7,9 +7,9 @@ from typing import Any
 from undilute.engines.base import Engine, Options
 from undilute.engines.dialect import Dialect
 from undilute.engines.duck import DuckDB
-from undilute.engines.postgres import PostgreSQL
-from undilute.engines.spark import Spark
 from undilute.errors import UndiluteError, suggestion
+lazy from undilute.engines.postgres import PostgreSQL
+lazy from undilute.engines.spark import Spark
 
 _SPARK_URLS = ("local", "spark://", "sc://", "yarn", "k8s://")
 

@@ -19,10 +19,10 @@ from undilute.engines.base import Engine, Options, Row
 from undilute.engines.dialect import Dialect
 from undilute.engines.sql import Stage, nested, number, select
 from undilute.errors import UndiluteError, suggestion
-from undilute.sources import files, frames, locations, queries, text
 from undilute.sources.expressions import one_statement
 from undilute.sources.tables import ColumnType, Needs, Table
 from undilute.spec.models import Source
+lazy from undilute.sources import files, frames, locations, queries, text
 
 _TYPES: dict[str, ColumnType] = {
     "BOOLEAN": "boolean",

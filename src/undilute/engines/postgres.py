@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 from urllib.parse import unquote
 
@@ -116,10 +117,29 @@ class PostgreSQL(Engine):
             return "other"
         return "integer" if known.name == "numeric" and column.scale == 0 else _TYPES.get(known.name, "other")
 
+    def _type_name(self, table: Table, column: str) -> str | None:
+        found = self.fetch(
+            f"SELECT pg_typeof({self.dialect.quote(column)})::text FROM {table.sql} AS source LIMIT 1"
+        )
+        return found[0][0].rpartition(".")[2] if found else None
+
+    def ignores_case(self, table: Table, column: str) -> bool:
+        return self._type_name(table, column) == "citext"
+
     def open(self, source: Source, expected: list[str]) -> Table:
         if source.query is not None:
-            return self._table(f"(\n{one_statement(source.query, self.dialect)}\n)", "the query")
-        return self._table(self.dialect.qualified(source.table or ""), source.table or "")
+            table = self._table(f"(\n{one_statement(source.query, self.dialect)}\n)", "the query")
+        else:
+            table = self._table(self.dialect.qualified(source.table or ""), source.table or "")
+        ids = (column for column in map(table.lookup, source.ids) if column)
+        return replace(
+            table, columns=table.columns | {one: "integer" for one in ids if self._is_whole(table, one)}
+        )
+
+    def _is_whole(self, table: Table, column: str) -> bool:
+        """A `numeric` without a scale holds ids exactly, far past where a double would round them."""
+        is_numeric = table.columns[column] == "float" and self._type_name(table, column) == "numeric"
+        return is_numeric and not self.any_row(table, f"scale({self.dialect.quote(column)}) > 0")
 
 
 def _without_password(text: str, url: str) -> str:

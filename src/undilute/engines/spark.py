@@ -8,6 +8,7 @@ from datetime import date
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from undilute.engines.base import Engine, Options, Row
 from undilute.engines.dialect import Dialect
@@ -77,6 +78,7 @@ class Spark(Engine):
                 self.session = self._own_session(self.session)
             self._set("spark.sql.session.timeZone", self.options.zone)
             self._set("spark.sql.parser.escapedStringLiterals", "false")
+            self._set("spark.sql.variable.substitute", "false")  # or a label that holds ${…} would lose it
             # A broadcast goes through the driver, so only lists of labels may be, never a table of units.
             self._set("spark.sql.autoBroadcastJoinThreshold", "256k")
             # Or every cache keeps 200 partitions, however small it is.
@@ -202,6 +204,12 @@ class Spark(Engine):
         # Spark's working folder need not be ours.
         local = [str(Path(path).absolute()) for path in ([folder] if folder.is_dir() else paths)]
         frame = self.session.read.parquet(*(local or [name]))
+        # Spark takes the folders ver=1.1 and ver=1.10 for one number.
+        folders = {*re.findall(r"/([^/=]+)=", unquote(path)) for path in frame.inputFiles()[:1]}
+        numbers = {one for one, kind in frame.dtypes if one in folders and _type(kind) == "float"}
+        if numbers:
+            schema = frame.withColumns({one: frame[one].cast("string") for one in numbers}).schema
+            frame = self.session.read.schema(schema).parquet(*(local or [name]))
         return self._named(self._own_view(frame), name, is_file=True)
 
     def _on_driver(self) -> DuckDB:

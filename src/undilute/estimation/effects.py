@@ -9,15 +9,15 @@ from undilute.columns import ZERO
 from undilute.errors import listing
 from undilute.estimation.batches import batched
 from undilute.estimation.fields import fields
-from undilute.estimation.quantiles import QuantileFit
 from undilute.estimation.summary import Summary
 from undilute.methods.metric import MetricPlan
 from undilute.methods.recipe import Recipe
 from undilute.methods.registry import ADJUSTED, Method, Row
 from undilute.records import Effect
 from undilute.stats.inference import Estimate
-from undilute.stats.quantiles import QuantileEstimate
 from undilute.stats.sequential import Bound
+lazy from undilute.estimation.quantiles import QuantileFit
+lazy from undilute.stats.quantiles import QuantileEstimate
 
 Segments = Sequence[dict[str, str] | None]
 Planned = list[tuple[MetricPlan, list[Row]]]  # each metric's rows, with `raw` first

@@ -8,8 +8,8 @@ import numpy as np
 from undilute.records import Interval
 from undilute.stats.inference import Estimate
 from undilute.stats.moments import Array
-from undilute.stats.quantiles import QuantileEstimate
 from undilute.stats.sequential import Bound
+lazy from undilute.stats.quantiles import QuantileEstimate
 
 _NOISY_SCALE = (
     "Its weights come from the outcomes and set the effect's scale, so only the lift has an interval. "

@@ -7,9 +7,7 @@ from typing import Literal
 
 from undilute.columns import Column
 from undilute.errors import UndiluteError
-from undilute.methods import caps, covariates, strata
 from undilute.methods.caps import Capping
-from undilute.methods.strata import Stratified
 from undilute.metrics.outcome import Outcome
 from undilute.spec.load import located
 from undilute.spec.models import Analysis, Metric
@@ -17,6 +15,8 @@ from undilute.spec.values import DAY
 from undilute.units.building import Units
 from undilute.units.plan import Scope
 from undilute.units.table import SINCE, Sessions
+lazy from undilute.methods import caps, covariates, strata
+lazy from undilute.methods.strata import Stratified
 
 NO_HISTORY = "needs history: set window.history, or give a numeric covariate from before assignment."
 # What a row may take for granted: that the arms' triggered units are alike, that the effect stays in the

@@ -9,11 +9,11 @@ from undilute.columns import ONE, TRIGGERED, Column, constant
 from undilute.metrics import outcomes
 from undilute.metrics.outcome import Line, Outcome, Quantile
 from undilute.metrics.windows import HISTORY, LIVE, Parts
-from undilute.stats import quantiles
 from undilute.stats.moments import divide
 from undilute.units.building import Units
-from undilute.units.placing import PART
 from undilute.units.table import VALUE, Rows, UnitTable
+lazy from undilute.stats import quantiles
+lazy from undilute.units.placing import PART
 
 
 def straightened(units: Units) -> Units:

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from undilute.errors import UndiluteError, suggestion
-from undilute.methods import trigger
 from undilute.methods.metric import NO_HISTORY, Assumption, MetricPlan
 from undilute.methods.recipe import Recipe, plain
-from undilute.methods.trigger import Split
 from undilute.metrics.windows import LIVE, Parts
+lazy from undilute.methods import trigger
+lazy from undilute.methods.trigger import Split
 
 Test = Callable[[MetricPlan], object]
 

@@ -21,17 +21,23 @@ class _Lift(NamedTuple):
 
 def review(results: list[Answer]) -> Answer:
     left_out, kept, seen = Counter[str](), list[tuple[str, Answer]](), set[str]()
+    latest = {(one.name, one.spec): one for one in sorted(results, key=_progress)}
     for place, result in enumerate(results, 1):
         if result.kind != "analysis":
             raise UndiluteError(
                 f"Result {place} is a {result.kind}. A review takes the results of `analyze` and `run`."
             )
         same = repr((result.name, [(one.metric, one.variant, one.effect) for one in result.effects]))
-        if reason := "repeated" if same in seen else _unfit(result):
+        superseded = (
+            result.name
+            and result.settings.get("before_end")
+            and latest[result.name, result.spec] is not result
+        )
+        if reason := "repeated" if same in seen or superseded else _unfit(result):
             left_out[reason] += 1
         else:
             kept.append((result.name or f"experiment {place}", result))
-        seen.add(same)
+            seen.add(same)
     answer, by_metric = Answer(kind="review"), dict[str, list[_Lift]]()
     for name, result in kept:
         decisions, shipped = {one.variant: one.decision for one in result.verdicts}, _shipped(result)
@@ -57,6 +63,10 @@ def review(results: list[Answer]) -> Answer:
         {*result.settings.get("lower_is_better", ()) for _, result in kept}
     )
     return answer
+
+
+def _progress(result: Answer) -> tuple[bool, int]:
+    return not result.settings.get("before_end"), sum(result.units.values())
 
 
 def _unfit(result: Answer) -> str | None:
@@ -86,6 +96,8 @@ def _error(effect: Effect, alpha: float) -> float | None:
     """Of the lift. The effect's interval shows how many errors wide both are, which looks may have raised."""
     if effect.lift is None or effect.lift_ci is None:
         return None
+    if effect.ci is None and effect.score:
+        return abs(effect.lift / effect.score)
     width = (effect.ci[1] - effect.ci[0]) / effect.se if effect.ci and effect.se else 2 * normal_bound(alpha)
     return (effect.lift_ci[1] - effect.lift_ci[0]) / width if width else None
 

@@ -35,12 +35,16 @@ _UNCHECKED = (
     "From summaries, only the split can be checked. These could not: heavy tails, ramps, the end of the "
     "logs, units in several variants, and triggers. Intervals are Welch's, with no variance reduction."
 )
+_NO_ROWS: dict[str, Summarised] = {}
 _VALUES = [NUMERATOR, TOUCHED_NUMERATOR, BASE_NUMERATOR]
 
 
 def spec_of(name: str | None, summaries: Summaries, given: dict[str, Any]) -> Experiment:
-    """Of the keys that were given for all the experiments, with those of the metrics that this one has."""
-    metrics = {one: {"mean": "mean"} | dict(given["metrics"].get(one, {})) for one in summaries}
+    """From the keys that were given for all the experiments. A guardrail that this one lacks cannot pass."""
+    guardrails = (name for name, keys in given["metrics"].items() if "guardrail" in keys)
+    metrics = {
+        one: {"mean": "mean"} | dict(given["metrics"].get(one, {})) for one in (*summaries, *guardrails)
+    }
     return Experiment(**given | {"name": name, "metrics": metrics})
 
 
@@ -48,7 +52,7 @@ def analyse(experiment: Experiment, summaries: Summaries) -> Answer:
     assert experiment.assignments is not None
     sizes: dict[str, int] = {}
     for variant, one in (*own.items() for own in summaries.values()):
-        sizes[variant] = max(sizes.get(variant, 0), one.units if one else 0)
+        sizes[variant] = max(sizes.get(variant, 0), one.units)
     if len(sizes) < 2 or len(set(map(label_key, sizes))) < len(sizes):
         raise UndiluteError(f"the variants are {listing(sizes)}. A test needs two, each spelled one way.")
     arranged = variants.arrange(
@@ -59,7 +63,7 @@ def analyse(experiment: Experiment, summaries: Summaries) -> Answer:
     answer.settings, bound = run.settings(experiment, look, {}), Bound(look.alpha)
     rows = [
         _row(metric, method, labels[arm], own.get(labels[0]), own.get(labels[arm]), bound)
-        for metric, own in summaries.items()
+        for metric, own in (dict.fromkeys(experiment.metrics, _NO_ROWS) | summaries).items()
         for arm in range(1, len(labels))
         for method in (RAW, ADJUSTED)
     ]
@@ -71,15 +75,25 @@ def analyse(experiment: Experiment, summaries: Summaries) -> Answer:
     for effect in (one for one in answer.effects if one.headline):
         beliefs.add_chances(effect, experiment.metrics[effect.metric].sign, normal_bound(look.alpha), None)
     if primary := experiment.primary:
-        own = summaries[primary]
+        own = summaries.get(primary, {})
         answer.pairs = pairs.corrected(
             [
                 (base, _row(primary, RAW, one, own.get(base), own.get(one), bound).effect)
                 for base, one in combinations(labels[1:], 2)
             ]
         )
-    run.conclude(answer, experiment, rows, look, {}, {})
+    blocked = {
+        (metric, variant): f"The units that have {metric} are not in the planned split, so it cannot decide."
+        for metric in summaries.keys() & experiment.deciding
+        if split.of_counts(_sizes(summaries[metric], labels), arranged.planned[0]).findings
+        for variant in labels[1:]
+    }
+    run.conclude(answer, experiment, rows, look, blocked, {})
     return answer
+
+
+def _sizes(own: dict[str, Summarised], labels: list[str]) -> dict[str, int]:
+    return {label: own[label].units if label in own else 0 for label in labels}
 
 
 def _row(
@@ -97,7 +111,7 @@ def _row(
         "headline": method is ADJUSTED,
     }
     about["estimand"] = "difference in means over all units"
-    if control is None or variant is None:
+    if control is None or variant is None or np.isnan(control.mean + variant.mean):
         return Estimated(
             Effect(**about, unavailable="An arm's units, mean or variance is missing."), method, 1, None
         )

@@ -1,6 +1,7 @@
 """What every output opens with: its answer, in plain words."""
 
 from collections.abc import Iterator
+from itertools import combinations
 from typing import NamedTuple
 
 from undilute.records import Answer, Effect, Verdict
@@ -50,7 +51,9 @@ def _best(answer: Answer) -> Iterator[Statement]:
         yield Statement("Ship", f"{answer.best[0]}: it beats {beats}.")
         return
     who = "both" if len(answer.best) == 2 else "all"
-    apart = "they cannot be told apart" if answer.pairs else "they were not set against each other"
+    tested = {(one.variant, one.against) for one in answer.pairs if one.p_adjusted is not None}
+    comparable = tested.issuperset(combinations(answer.best, 2))
+    apart = "they cannot be told apart" if comparable else "they cannot be set against each other"
     yield Statement("Ship", f"{joined(answer.best, 'or')}: {apart}, and {who} beat {beats}.")
 
 

@@ -9,10 +9,10 @@ from markupsafe import Markup, escape
 
 from undilute.records import Answer
 from undilute.report import answers, words
-from undilute.report.index import Entry
 from undilute.report.sections import sections
 from undilute.report.tables import grouped
 lazy from undilute.report import charts, drawing
+lazy from undilute.report.index import Entry
 
 _TITLES = {
     "analysis": "Experiment",

@@ -110,7 +110,7 @@ def pairs(answer: Answer) -> Iterator[Section]:
     for row in answer.pairs[::2]:  # each is there both ways round
         if sign * (row.effect or 0) < 0:
             [row] = (one for one in answer.pairs if (one.against, one.variant) == (row.variant, row.against))
-        outcome = "wins" if row.wins(sign, answer.settings["alpha"]) else "too close"
+        outcome = "wins" if row.wins(sign, answer.settings["alpha"]) else "too close" if row.ci else "no test"
         cells = amount(row.effect, "+"), words.span(row.ci), p_value(row.p_adjusted), outcome
         lines.append(Line([f"{row.variant} against {row.against}", *cells]))
     columns = ["Pair", "Difference", interval_column(answer), "p", "Result"]

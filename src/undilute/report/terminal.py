@@ -12,10 +12,10 @@ from rich.text import Text
 
 from undilute.records import Answer, Finding
 from undilute.report import answers, words
-from undilute.report.index import Entry
 from undilute.report.sections import sections
 from undilute.report.tables import Line, Section
 from undilute.report.words import printable
+lazy from undilute.report.index import Entry
 
 _STYLES = {
     "good": "bold green",

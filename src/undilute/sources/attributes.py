@@ -7,13 +7,13 @@ from undilute import limits
 from undilute.engines.base import Engine
 from undilute.engines.sql import nested, same, select
 from undilute.errors import UndiluteError
-from undilute.sources import ids
-from undilute.sources.ids import IdColumn
 from undilute.sources.logs import Attribute, Log
 from undilute.sources.tables import NUMERIC, Needs, Role, Table, cleaned
 from undilute.spec.load import located
 from undilute.spec.models import Experiment, Source
 from undilute.spec.values import DAY
+lazy from undilute.sources import ids
+lazy from undilute.sources.ids import IdColumn
 
 
 @dataclass(frozen=True)

@@ -243,6 +243,11 @@ def _portable(tree: exp.Expr, where: str, dialect: Dialect) -> exp.Expr:
         for division in list(root.find_all(exp.Div)):
             division.set("this", exp.cast(division.this, "double", copy=False))
             division.set("expression", exp.func("nullif", division.expression, "0", copy=False))
+    for remainder in (
+        list(root.find_all(exp.Mod)) if dialect.name == "postgres" else ()
+    ):  # it has none of doubles
+        for side in ("this", "expression"):
+            remainder.set(side, exp.cast(remainder.args[side], "decimal", copy=False))
     for node in list(root.find_all(exp.AggFunc, exp.Filter)) if where else []:
         if isinstance(node, exp.Filter):
             node.expression.set("this", exp.and_(node.expression.this, exp.var(where)))

@@ -43,6 +43,8 @@ def identifier(engine: Engine, column: IdColumn, peers: list[IdColumn]) -> str:
     # Trimming is slow, and few ids need it.
     untidy = f"{text} LIKE '%.0' OR {text} LIKE ' %' OR {text} LIKE '% ' OR {text} = ''"
     tidy = when(untidy, dialect.without_point_zero(f"NULLIF(TRIM({text}), '')"), text)
+    if any(engine.ignores_case(peer.table, peer.name) for peer in peers):
+        return f"LOWER({tidy})"
     if engine.any_row(peers[0].table, _is_uuid(_text(engine, peers[0]))):
         return when(_is_uuid(text), f"LOWER({tidy})", tidy)
     return tidy

@@ -10,9 +10,9 @@ from undilute.columns import ONE, Column
 from undilute.engines.dialect import Dialect
 from undilute.engines.sql import Stage, nested, select
 from undilute.metrics.kind import MetricKind
-from undilute.sources.activity import Activity
-from undilute.sources.clocks import Clock
 from undilute.sources.tables import Table, cleaned, operand
+lazy from undilute.sources.activity import Activity
+lazy from undilute.sources.clocks import Clock
 
 
 @dataclass(frozen=True)

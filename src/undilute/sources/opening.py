@@ -9,15 +9,15 @@ from undilute.engines.base import Engine
 from undilute.engines.sql import when
 from undilute.errors import UndiluteError
 from undilute.metrics.kind import kind_of
-from undilute.sources import activity, attributes, clocks, expressions, ids, repeats
 from undilute.sources.attributes import Attributes
 from undilute.sources.expressions import Expression
-from undilute.sources.ids import IdColumn, Placeholders
 from undilute.sources.logs import Log, Measure
 from undilute.sources.repeats import Repeats
 from undilute.sources.tables import NUMERIC, Needs, Role, Table, cleaned
 from undilute.spec.load import located
 from undilute.spec.models import Experiment, Metric, Source
+lazy from undilute.sources import activity, attributes, clocks, expressions, ids, repeats
+lazy from undilute.sources.ids import IdColumn, Placeholders
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,11 @@ from undilute.engines.base import Engine
 from undilute.engines.connecting import connect
 from undilute.engines.dialect import Dialect
 from undilute.errors import UndiluteError
-from undilute.sources import clocks, locations
 from undilute.sources.tables import NUMERIC, TIMES, Needs, Table
 from undilute.spec.load import toml_key, toml_value
 from undilute.spec.models import Assignments, Source
 from undilute.spec.values import label
+lazy from undilute.sources import clocks, locations
 
 _VARIANT = "variant", "variation", "^arm$", "treat", "bucket", "group", "condition", "segment", "cohort"
 _UNIT = "^unit(.?id)?$", "user", "customer", "visitor", "buyer", "account", "member", "household", "^id$"

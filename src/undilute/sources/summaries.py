@@ -18,11 +18,11 @@ _ROLES: dict[str, Role] = {
 
 class Summarised(NamedTuple):
     units: int
-    mean: float
+    mean: float  # NaN if it or the variance is missing
     variance: float  # over units, with n − 1
 
 
-type Summaries = dict[str, dict[str, Summarised | None]]  # by metric and variant; None if a number is missing
+type Summaries = dict[str, dict[str, Summarised]]  # by metric and variant
 
 
 def read(engine: Engine, source: Source) -> dict[str | None, Summaries]:
@@ -46,13 +46,15 @@ def read(engine: Engine, source: Source) -> dict[str | None, Summaries]:
         own = found.setdefault(experiment, {}).setdefault(metric, {})
         if variant in own:
             raise UndiluteError(f"{about} has several rows. Keep one, such as the last day's.")
-        own[variant] = None if None in numbers else _checked(about, *numbers)
+        own[variant] = _checked(about, *numbers)
     if not found:
         raise UndiluteError(f"{table.name} has no rows.")
     return found
 
 
-def _checked(about: str, units: float, mean: float, variance: float) -> Summarised:
+def _checked(about: str, units: float | None, mean: float | None, variance: float | None) -> Summarised:
+    if units is None or mean is None or variance is None:
+        return _checked(about, units or 0.0, 0.0, 0.0)._replace(mean=math.nan)
     if not (math.isfinite(units + mean + variance) and units >= 0 and units.is_integer() and variance >= 0):
         raise UndiluteError(
             f"{about} needs a whole number of `units`, a finite `mean`, and a `variance` of 0 or more."

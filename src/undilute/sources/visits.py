@@ -4,11 +4,11 @@ import numpy as np
 
 from undilute.engines.base import Engine
 from undilute.engines.sql import nested, number, select
-from undilute.sources.clocks import Clock
 from undilute.sources.logs import Log
 from undilute.sources.tables import Table
 from undilute.spec.values import DAY
 from undilute.stats.moments import Array
+lazy from undilute.sources.clocks import Clock
 
 
 def _since(engine: Engine, logs: list[Log], start: int) -> str:

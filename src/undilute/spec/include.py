@@ -13,7 +13,7 @@ from undilute.spec.models import KINDS
 
 _OF_NAMED_TABLES = ("events", "attributes", "metrics")
 # A key replaces its alternatives too.
-_ALTERNATIVES = {"table", "query", "folder"}, {"split", "phases"}, {"cap", "cap_at"}, set(KINDS)
+_ALTERNATIVES = {"table", "query", "folder"}, {"split", "phases"}, {"cap", "cap_at"}
 
 
 @dataclass
@@ -49,7 +49,7 @@ class Merged:
         holds_tables = not path or (len(path) == 1 and path[0] in _OF_NAMED_TABLES)
         if not holds_tables:
             keys = self._rebased(keys, path, os.path.relpath(file.parent, self.folder) if file else ".")
-            for key in (*group for group in _ALTERNATIVES if group & keys.keys() - {"folder"}):
+            for key in _replaced(into, keys):
                 into.pop(key, None)
         for key, value in keys.items():
             if holds_tables and isinstance(value, dict):
@@ -72,9 +72,16 @@ class Merged:
             return keys | {"folder": str(Path(folder, str(keys.get("folder", ""))))}
         if path == ("analysis",) and isinstance(keys.get("prior"), str):
             return keys | {"prior": str(Path(folder, expanded(keys["prior"])))}
-        if isinstance(strata := keys.get("strata"), dict) and "population" in strata:
+        if isinstance(strata := keys.get("strata"), dict) and "population" in strata | keys:
             return keys | {"strata": strata | {"folder": folder}}
         return keys | {"strata": {"folder": folder}} if "population" in keys and strata == "auto" else keys
+
+
+def _replaced(old: dict[str, Any], new: dict[str, Any]) -> set[str]:
+    found = {*group for group in _ALTERNATIVES if group & new.keys() - {"folder"}}
+    if new.keys() & KINDS or isinstance(new.get("quantile"), list):
+        found |= {*KINDS, *(["quantile"] if isinstance(old.get("quantile"), list) else [])}
+    return found | ({"events", "where", "per"} if "ratio_of" in new else set())
 
 
 def read(path: Path, asked_by: str = "") -> dict[str, Any]:

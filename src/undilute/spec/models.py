@@ -21,7 +21,7 @@ from pydantic import (
 from undilute import limits
 from undilute.errors import UndiluteError, listing, suggestion
 from undilute.spec import consistency, values
-from undilute.spec.messages import explain_invalid
+lazy from undilute.spec.messages import explain_invalid
 
 PER_UNIT = ("sum", "count", "distinct", "mean", "max", "min")
 KINDS = (*PER_UNIT, "any", "funnel", "ratio", "ratio_of")

@@ -7,7 +7,6 @@ from typing import Literal
 
 import numpy as np
 
-from undilute.stats import strata
 from undilute.stats.delta import Quantity
 from undilute.stats.moments import (
     BASE_DENOMINATOR,
@@ -25,6 +24,7 @@ from undilute.stats.moments import (
     regress,
     residual_slopes,
 )
+lazy from undilute.stats import strata
 
 UNITS_PER_COVARIATE = 8
 _FEW_CLUSTERS = 30

@@ -6,7 +6,6 @@ from functools import cached_property
 
 import numpy as np
 
-from undilute.stats import leverage
 from undilute.stats.delta import Quantity
 from undilute.stats.distributions import normal_score, t_bound, widened
 from undilute.stats.estimator import Fit
@@ -19,8 +18,9 @@ from undilute.stats.moments import (
     Array,
     divide,
 )
-from undilute.stats.tails.rerandomise import TailTest
 from undilute.stats.tails.residuals import Extremes, Residuals, may_matter, treated_shares
+lazy from undilute.stats import leverage
+lazy from undilute.stats.tails.rerandomise import TailTest
 
 _NO_EVIDENCE = 1.0
 FEW_TRIGGERED = 256

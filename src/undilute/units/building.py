@@ -26,11 +26,11 @@ from undilute.units.arrays.stores import Labels
 from undilute.units.census import Enrolled, RowCounts
 from undilute.units.layout import COUNT, Aggregate, Layout
 from undilute.units.plan import LeftOut, SourcePlan, Status, UnitPlan, tallies_of
-from undilute.units.sql import assigned, mismatch
-from undilute.units.sql.table import SqlRows, SqlTable
 from undilute.units.sql.units import Stages
 from undilute.units.table import MISSING, Rows, Schema, Sessions, UnitTable
 lazy from undilute.units.kernel.run import Kernel, NoRoom
+lazy from undilute.units.sql import assigned, mismatch
+lazy from undilute.units.sql.table import SqlRows, SqlTable
 
 
 @dataclass(frozen=True)

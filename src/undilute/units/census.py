@@ -8,9 +8,9 @@ from undilute.columns import ZERO, Column, named, total, where
 from undilute.metrics.windows import LIVE, Part
 from undilute.stats.moments import Array
 from undilute.units.layout import COUNT, Aggregate, Layout
-from undilute.units.placing import LEFT_OUT
 from undilute.units.plan import LeftOut, SourcePlan, Status, UnitPlan
 from undilute.units.table import SINCE, Rows
+lazy from undilute.units.placing import LEFT_OUT
 
 _STATUS, _PHASE, _ARM = named("__status"), named("__phase"), named("__arm")
 

@@ -10,11 +10,11 @@ import numpy as np
 
 from undilute.metrics.windows import Span, earliest
 from undilute.records import Progress
-from undilute.sources.activity import Activity, day_start, local_days
 from undilute.spec import values
 from undilute.spec.values import DAY, HOUR
-from undilute.stats import silence
 from undilute.stats.moments import Array
+lazy from undilute.sources.activity import Activity, day_start, local_days
+lazy from undilute.stats import silence
 
 
 @dataclass(frozen=True)

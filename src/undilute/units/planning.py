@@ -19,7 +19,7 @@ from undilute.spec.values import DAY, HOUR
 from undilute.units import ending
 from undilute.units.ending import Logged
 from undilute.units.plan import UnitPlan
-from undilute.units.sql import assigned, piles
+lazy from undilute.units.sql import assigned, piles
 
 
 def plan_units(

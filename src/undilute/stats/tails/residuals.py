@@ -25,7 +25,7 @@ from undilute.stats.moments import (
     regress,
     residual_slopes,
 )
-from undilute.stats.tails.rerandomise import ADDED, METRIC, MULTIPLIED, Sample, TailTest
+lazy from undilute.stats.tails.rerandomise import ADDED, METRIC, MULTIPLIED, Sample, TailTest
 
 # Edgeworth: a skewness γ of the estimate moves each 2.5% tail by 8.5% × γ.
 SKEWNESS_LIMIT = 0.04

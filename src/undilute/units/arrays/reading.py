@@ -7,15 +7,15 @@ from datetime import date
 from undilute.engines import duck
 from undilute.engines.duck import DuckDB
 from undilute.engines.sql import Stage, same
-from undilute.sources import frames
 from undilute.stats.moments import Array
 from undilute.units.arrays import stores
 from undilute.units.arrays.stores import InFrame, Labels, Sliced, Store
 from undilute.units.arrays.table import ArrayTable
 from undilute.units.sql import assigned
-from undilute.units.sql.days import day_stages
 from undilute.units.sql.units import Stages
 from undilute.units.table import Schema
+lazy from undilute.sources import frames
+lazy from undilute.units.sql.days import day_stages
 
 SMALL = 2_000_000  # values, which are fetched whole
 _NUMBERS_PER_ROW = 5  # of a frame, that take SQL as long to sum as a row of a log takes to join

@@ -11,12 +11,12 @@ import numpy as np
 
 from undilute import limits
 from undilute.columns import named
-from undilute.engines import arrow
 from undilute.engines.duck import DuckDB
 from undilute.engines.sql import Stage, select
 from undilute.stats.moments import Array
 from undilute.units.arrays.block import Block
 from undilute.units.table import MISSING
+lazy from undilute.engines import arrow
 
 # Each gives blocks with at least these columns. It is called again for each question.
 Store = Callable[[list[str]], Iterator[Block]]

@@ -1,7 +1,6 @@
 """Each question to a table as one pass over its blocks."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import cache, cached_property, reduce
@@ -52,7 +51,7 @@ class ArrayRows(Rows):
     def _sums(self, aggregates: list[Aggregate], by: Sequence[Column], about: str | None) -> Grouped:
         summing, groups_of_nothing = Summing(aggregates, by, compiled=self.compiled), 0 if by else 1
         found = None
-        with threads.blas_alone() if self.threads else nullcontext():
+        with threads.blas_alone():  # on a busy machine, its own threads make even a small product slow
             for more in self._each(summing.of, [*by, *summing.factors]):
                 found = summing.joined(found, more) if found else more
         return found or Grouped(

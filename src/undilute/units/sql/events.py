@@ -7,9 +7,9 @@ from undilute.columns import Column
 from undilute.engines.dialect import Dialect
 from undilute.engines.sql import Stage, flag, group_by, nested, same, select, when
 from undilute.sources.logs import Measure
-from undilute.units.placing import CAN_TRIGGER, SESSION, TRIGGERS, Placing
 from undilute.units.plan import UnitPlan
 from undilute.units.sql import render
+lazy from undilute.units.placing import CAN_TRIGGER, SESSION, TRIGGERS, Placing
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,8 @@ from undilute.units.building import Units
 from undilute.units.layout import COUNT, Layout
 from undilute.units.plan import UnitPlan
 from undilute.units.planning import plan_units
-from undilute.units.sql.table import sum_queries
 from undilute.units.sql.units import Stages
+lazy from undilute.units.sql.table import sum_queries
 
 
 def _commented(stage: Stage) -> str:

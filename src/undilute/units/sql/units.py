@@ -5,10 +5,10 @@ from undilute.engines.dialect import Dialect
 from undilute.engines.sql import Stage, flag, in_order, nested, same, select
 from undilute.sources import logs
 from undilute.sources.logs import Measure
-from undilute.units.placing import COUNTS
 from undilute.units.plan import SourcePlan, UnitPlan
 from undilute.units.sql import assigned, events, render
 from undilute.units.sql.events import Placed
+lazy from undilute.units.placing import COUNTS
 lazy from undilute.units.sql.days import DayStages
 
 
