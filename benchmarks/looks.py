@@ -18,6 +18,7 @@ from undilute.engines.connecting import connect
 from undilute.methods.registry import ADJUSTED
 
 START, AT_ONCE, UNITS = pd.Timestamp("2026-02-01"), 50, 2_000
+spending._FEW_UNITS = 0  # so that small worlds try the buckets that large ones get
 WORLDS = {
     "A rate": {"kind": "mean"},
     "Growing totals, falling traffic": {"traffic": 2.0},

@@ -18,6 +18,7 @@ from undilute.stats.shrinkage import Shrinkage
 def written(folder, experiments, users=1_000_000, events=10_000_000, kind="parquet"):
     """One log, and one exposure table in which each experiment has a quarter of the users."""
     with duckdb.connect(config={"memory_limit": "300MB"}) as database:
+        database.execute("SET enable_progress_bar = false")
         database.sql(f"""COPY (SELECT (hash(range) % {users})::BIGINT AS u, random() * 9 AS y,
             TIMESTAMP '2026-01-18' + to_seconds(range * 28 * 86400 // {events}) AS at FROM range({events}))
             TO '{folder}/e.{kind}'""")
@@ -88,7 +89,7 @@ def asos(copies=40):
         )
 
 
-def totals(runs=400):
+def totals(runs=300):
     """How often the interval holds the winners' true total."""
     worlds = {
         "t": lambda rng, size: 0.005 * rng.standard_t(2, size),

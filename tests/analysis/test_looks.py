@@ -53,8 +53,9 @@ def test_p_agrees_with_the_bound(alpha):
         assert found.p(0, 0) == 1 > found.p(12, 0) > found.p(13, 0)
 
 
-@pytest.mark.parametrize("kernel", [False, True])
-def test_the_days_correlate_as_their_units_do(monkeypatch, kernel):
+@pytest.mark.parametrize(("kernel", "few"), [(False, 0), (True, 0), (False, 10_000), (True, 10_000)])
+def test_the_days_correlate_as_their_units_do(monkeypatch, kernel, few):
+    monkeypatch.setattr(spending, "_FEW_UNITS", few)
     found, covariance, tables = [], spending.covariance, logs(users=3_000)
     monkeypatch.setattr(spending, "covariance", lambda *given: found.append(covariance(*given)) or found[-1])
     if kernel:

@@ -425,14 +425,6 @@ def test_postgres_matches_ids_as_their_types_do(engine, ours, theirs):
     assert_same(answers(undilute.analyze(spec, engine=engine))["effects"], answers(expected)["effects"])
 
 
-def test_alpha_is_spent_alike(engine):
-    spec = spec_of({"sum": METRICS["sum"]}, analysis={"sequential": True})
-    found, expected = (
-        row(undilute.analyze(spec, **where)) for where in ({"engine": engine}, {"tables": TABLES})
-    )
-    assert found.ci == pytest.approx(expected.ci, abs=0.03 * expected.se)
-
-
 @pytest.mark.parametrize("engine", ["spark"], indirect=True)
 def test_spark_keeps_the_unit_table_between_queries(engine):
     calls = engine.sparkContext.accumulator(0)

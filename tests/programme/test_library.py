@@ -106,4 +106,6 @@ def test_a_population_is_beside_its_library(analysed):
         'sum = "amount"', 'sum = "amount", strata.by = "country", population = "a.parquet"'
     )
     [frozen] = analysed(OWN.replace("per_visit", "spend"), library).frozen
-    assert sum(frozen.keys["strata"]["weights"].values()) == 900
+    assert frozen.keys["strata"]["weights"] == pytest.approx(
+        TABLES["a"]["country"].value_counts(normalize=True).to_dict()
+    )

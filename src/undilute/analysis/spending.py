@@ -4,6 +4,7 @@ import numpy as np
 
 from undilute.analysis.days import Calendar
 from undilute.analysis.looks import Schedule
+from undilute.columns import Column
 from undilute.estimation.summary import Summary
 from undilute.methods.metric import MetricPlan
 from undilute.methods.registry import headline_of, recipe_of
@@ -13,7 +14,7 @@ from undilute.stats.sequential import Looks, Spending
 from undilute.units.building import Units
 from undilute.units.table import FROM_DAY, UNTIL_DAY
 
-BUCKETS = 512
+_BUCKETS, _FEW_UNITS = 512, 20_000
 
 
 def bounds(units: Units, metrics: list[MetricPlan], schedule: Schedule) -> dict[str, Spending]:
@@ -52,12 +53,19 @@ def covariance(summary: Summary, slopes: Array) -> Array:
     # With a leading term for the count of units, which takes the means out.
     terms = np.concatenate([-(per_unit * fit.moments.mean).sum(-1, keepdims=True), per_unit], -1)
     by_cell = np.take_along_axis(terms, fit.slots[:, None, :, None], 2)
-    influences, bucket = np.zeros((len(days), BUCKETS)), summary.table.schema.identity.scrambled(0) % BUCKETS
+    bucket, influences = buckets(summary.table.schema.identity, summary.table.units.sum()), []
     for edge, sign in ((FROM_DAY, 1), (UNTIL_DAY, -1)):
         keys, sums = summary.totals_by([bucket, edge])
         arm, cell, which, since = keys.astype(int).T
+        names, places = np.unique(which, return_inverse=True)
         for day in days:
             own = np.flatnonzero(since <= day)
             added = np.einsum("ij,ij->i", by_cell[day, arm[own], cell[own]], sums[own])
-            influences[day] += sign * np.bincount(which[own], added, BUCKETS)
-    return np.asarray(influences @ influences.T)
+            influences.append(sign * np.bincount(places[own], added, len(names)))
+    by_day = np.reshape(influences, (2, len(days), -1)).sum(0)
+    return np.asarray(by_day @ by_day.T)
+
+
+def buckets(identity: Column, units: int) -> Column:
+    """Few units each get their own, which is exact, and so the same on every engine."""
+    return identity.scrambled(0) if units <= _FEW_UNITS else identity.scrambled(0) % _BUCKETS

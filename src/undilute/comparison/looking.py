@@ -7,9 +7,9 @@ from datetime import timedelta
 import numpy as np
 
 from undilute import progress
+from undilute.analysis import spending
 from undilute.analysis.looks import Schedule
-from undilute.analysis.spending import BUCKETS
-from undilute.columns import named
+from undilute.columns import ONE, Column, named
 from undilute.comparison.reading import Request
 from undilute.comparison.scores import Scores
 from undilute.engines.base import Engine
@@ -40,19 +40,22 @@ def read(engine: Engine, request: Request) -> tuple[Scores, Bound]:
     ):  # α is spent once a day, so every look within a day sees the same rows
         scores = as_of(schedule.day)
         scores = replace(scores, scored=replace(scores.scored, ending=ending))
-    influences = np.zeros((max(schedule.day, 1), BUCKETS))
-    influences[-1] = _influences(scores)
+    [[units]] = scores.table.totals([ONE]).values
+    bucket = spending.buckets(named("__unit"), units)
+    names = scores.table.totals([ONE], [bucket]).keys[:, 0]
+    influences = np.zeros((max(schedule.day, 1), len(names)))
+    influences[-1] = _influences(scores, bucket, names)
     for day in range(1, schedule.day):
         with suppress(UndiluteError):  # a day that could not be analysed had no test
-            influences[day - 1] = _influences(as_of(day))
+            influences[day - 1] = _influences(as_of(day), bucket, names)
     return scores, schedule.spending(request.alpha, Looks(schedule.days, influences @ influences.T))
 
 
-def _influences(scores: Scores) -> Array:
-    """Of random buckets of units, on the headlines."""
-    found, bucket = np.zeros(BUCKETS), named("__unit").scrambled(0) % BUCKETS
+def _influences(scores: Scores, bucket: Column, names: Array) -> Array:
+    """Of each bucket of units, on the headlines."""
+    found = np.zeros(len(names))
     for arm in range(1, len(scores.scored.rankers)):
         keys, sums = scores.table.totals(scores.recipe(scores.headline, arm).compared, [bucket])
         total, units = sums.T
-        found[keys[:, 0].astype(int)] += total - units * divide(total.sum(), units.sum())
+        found[names.searchsorted(keys[:, 0])] += total - units * divide(total.sum(), units.sum())
     return found
