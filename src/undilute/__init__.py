@@ -5,7 +5,8 @@ Each name loads on first use, so that a service which only interleaves imports n
 
 lazy import undilute.interleaving
 lazy import undilute.lab  # noqa: F401
-lazy from undilute.api import analyze, analyze_all, analyze_summary, calibrate, compare, explain, plan, review
+lazy from undilute.api.experiment import analyze, calibrate, compare, explain, plan
+lazy from undilute.api.programme import analyze_all, analyze_summary, review
 lazy from undilute.errors import UndiluteError
 lazy from undilute.result import Result, load
 lazy from undilute.spec.models import Experiment
