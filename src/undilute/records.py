@@ -288,3 +288,20 @@ class Answer:
     spec: str | None = None
     sql: str | None = None
     inputs: list[str] = field(default_factory=list)
+
+    @property
+    def headlines(self) -> list[Effect]:
+        """For everyone: one for each metric and variant."""
+        return [one for one in self.effects if one.headline and one.segment is None]
+
+    @property
+    def primary_headlines(self) -> list[Effect]:
+        return [one for one in self.headlines if one.metric == self.settings.get("primary")]
+
+    @property
+    def is_invalid(self) -> bool:
+        return any(finding.severity == "invalid" for finding in self.findings)
+
+    @property
+    def worst_findings_first(self) -> list[Finding]:
+        return sorted(self.findings, key=lambda one: ("invalid", "warning", "info").index(one.severity))

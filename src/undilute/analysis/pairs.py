@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator
 
-from undilute.estimation.effects import estimated, recipes_of
-from undilute.estimation.summary import summarise
+from undilute.estimation.effects import estimated_by
 from undilute.methods.metric import MetricPlan
-from undilute.methods.registry import RAW, Method, row_of
+from undilute.methods.registry import Method
 from undilute.records import Answer, Effect, Pair
 from undilute.stats.multiple import holm
 from undilute.stats.sequential import Bound
@@ -14,13 +13,11 @@ from undilute.units.building import Units
 
 def compared(units: Units, metric: MetricPlan, method: Method, bound: Bound) -> Iterator[tuple[str, Effect]]:
     """Each variant takes control's place in turn, so a pair gets the same test as a headline."""
-    planned = [(metric, [row_of(RAW, metric), row_of(method, metric)])]
     for base in range(1, len(units.labels) - 1):
         labels = list(units.labels)
         labels[0], labels[base] = labels[base], labels[0]
-        summaries = summarise(units.table.against(base), recipes_of(planned))
-        for row in estimated(planned, summaries, labels, lambda _: bound)[metric.name]:
-            if row.method is method and row.arm > base:
+        for row in estimated_by(units.table.against(base), metric, method, labels, bound):
+            if row.arm > base:
                 yield labels[0], row.effect
 
 
@@ -45,9 +42,5 @@ def best(answer: Answer, sign: int) -> list[str]:
         for one in answer.pairs
         if one.variant in shipping and one.wins(sign, answer.settings["alpha"])
     }
-    gains = {
-        one.variant: sign * (one.effect or 0)
-        for one in answer.effects
-        if one.headline and one.segment is None and one.metric == answer.settings["primary"]
-    }
+    gains = {one.variant: sign * (one.effect or 0) for one in answer.primary_headlines}
     return sorted((one for one in gains if one in shipping - beaten), key=gains.__getitem__, reverse=True)

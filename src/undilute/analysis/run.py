@@ -11,10 +11,10 @@ from undilute.analysis.verdicts import Instead
 from undilute.checks import covariates, denominators, events, split, tails, trigger
 from undilute.checks.questions import Key
 from undilute.errors import UndiluteError
-from undilute.estimation.effects import Estimated, estimated, recipes_of, unavailable
+from undilute.estimation.effects import Estimated, estimated, estimated_by, recipes_of, unavailable
 from undilute.estimation.summary import Summary, summarise, summary_of
 from undilute.methods.metric import MetricPlan
-from undilute.methods.registry import ADJUSTED, RAW, Method, headline_of, recipe_of, row_of
+from undilute.methods.registry import ADJUSTED, RAW, Method, headline_of, recipe_of
 from undilute.records import Answer
 from undilute.spec.models import Bins, Experiment
 from undilute.stats.posterior import Prior
@@ -147,9 +147,9 @@ class _Analysis:
         )
 
     def _beliefs(self, rows: dict[str, list[Estimated]]) -> None:
-        metrics, size = self.experiment.metrics, self.units.table.units.sum(keepdims=True)
+        metrics, size = self.experiment.metrics, self.units.table.units.sum()
         for effect in (one for one in self.answer.effects if one.headline and one.metric in rows):
-            bound = float(self.look.bound(effect.metric).score(size)[0])
+            bound = self.look.bound(effect.metric).at(size)
             beliefs.add_chances(effect, metrics[effect.metric].sign, bound, self.priors.get(effect.metric))
         if yearly := self.experiment.analysis.yearly_units:
             for row in (*own for name, own in rows.items() if metrics[name].adds_up):
@@ -228,7 +228,6 @@ class _Analysis:
         return own_shares
 
     def _without_trigger(self, metric: MetricPlan, row: Estimated) -> Estimated:
-        planned = [(metric, [row_of(RAW, metric), row_of(row.method, metric)])]
-        summaries = summarise(self.units.table, recipes_of(planned))
-        found = estimated(planned, summaries, self.units.labels, self.look.bound)[metric.name]
-        return next(one for one in found if (one.method, one.arm) == (row.method, row.arm))
+        bound = self.look.bound(metric.name)
+        found = estimated_by(self.units.table, metric, row.method, self.units.labels, bound)
+        return next(one for one in found if one.arm == row.arm)

@@ -55,9 +55,7 @@ def report(
     found = [row.effect for own in rows.values() for row in own]
     found = [_withheld(effect) if effect.segment in unsound else effect for effect in found]
     answer.effects += found
-    answer.differences += differences(
-        found, by, lambda name: look.bound(name).score(table.units.sum(keepdims=True))[0]
-    )
+    answer.differences += differences(found, by, lambda name: look.bound(name).at(table.units.sum()))
 
 
 def _numbered(

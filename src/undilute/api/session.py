@@ -51,7 +51,7 @@ def _named_files(experiment: Experiment) -> Iterator[str]:
     for source in filter(
         None, (experiment.assignments, *experiment.events.values(), *experiment.attributes.values())
     ):
-        folder = experiment.folder / expanded(source.folder or "")
+        folder = source.folder_from(experiment.folder)
         yield from (
             queries.named_files(source.query, folder)
             if source.query

@@ -40,28 +40,27 @@ def compare(engine: Engine, request: Request) -> Answer:
     }
     waiting = looks.waiting(scored.ending, Schedule.of(scored.ending, scored.first_served))
     look = Look(request.alpha, request.sequential, waiting=waiting, has_end=request.span.end is not None)
-    sign, headlines = 1 if request.better == "higher" else -1, [one for one in answer.effects if one.headline]
-    answer.settings = {"alpha": request.alpha, "primary": request.outcome, "designs": scored.designs}
-    answer.settings |= {
+    sign, headlines = 1 if request.better == "higher" else -1, answer.headlines
+    answer.settings = {
+        "alpha": request.alpha,
+        "primary": request.outcome,
+        "designs": scored.designs,
         "lower_is_better": [request.outcome] if sign < 0 else [],
         "before_end": look.before_end,
+        "sequential": request.sequential,
+        "spends_alpha": request.sequential,
+        "waiting": scored.ending.waiting,
     }
-    answer.settings |= {"sequential": request.sequential, "spends_alpha": request.sequential}
-    answer.settings["waiting"] = scored.ending.waiting
     verdicts.correct(answer.effects, request.outcome)
     answer.verdicts = verdicts.invalidated(names[1:], answer.findings) or [
         verdicts.verdict(one, sign, None if look.peeking else one.p_adjusted, look, sizes[one.variant], {})
         for one in headlines
     ]
     for one in headlines:
-        beliefs.add_chances(one, sign, _reach(bound), None)
+        beliefs.add_chances(one, sign, bound.at(one.variant_units or 0), None)
     answer.pairs = pairs.corrected([*_pairs(scores, bound)])
     answer.best = pairs.best(answer, sign)
     return answer
-
-
-def _reach(bound: Bound) -> float:
-    return float(bound.score(np.ones(1))[0])
 
 
 def _pairs(scores: Scores, bound: Bound) -> Iterator[tuple[str, Effect]]:
@@ -117,7 +116,7 @@ def _numbers(fit: Fit, bound: Bound, shape: Shape) -> dict[str, Any]:
         return found | {
             "unavailable": "The scores do not vary, as when the lists are identical, so there is no test."
         }
-    score, margins = shape.test(test, _reach(bound))
+    score, margins = shape.test(test, bound.at(units))
     ends = np.diagonal([test.welch_interval(margin)[0] for margin in margins])
     found |= {"se": float(test.se[0]), "ci": interval(ends), "tail_aware": bool(shape)}
     found |= {"p": bound.p(score, units), "score": score}

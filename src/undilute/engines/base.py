@@ -10,7 +10,6 @@ from typing import Any, Self
 from undilute.engines.dialect import Dialect
 from undilute.engines.sql import Stage, select, with_stages
 from undilute.errors import UndiluteError
-from undilute.output import expanded
 from undilute.sources import expressions
 from undilute.sources.tables import NUMERIC, ColumnType, Needs, Table, with_operands
 from undilute.spec.load import located
@@ -57,7 +56,7 @@ class Engine:
         raise NotImplementedError
 
     def folder_of(self, source: Source) -> Path:
-        return self.options.folder / expanded(source.folder or "")
+        return source.folder_from(self.options.folder)
 
     def remembered[Found](self, key: Hashable, find: Callable[[], Found]) -> Found:
         """What is true of a source, whichever experiment asks."""

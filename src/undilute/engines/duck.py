@@ -3,7 +3,6 @@
 import errno
 import os
 import re
-import shutil
 import tempfile
 from collections.abc import Container, Iterator
 from contextlib import contextmanager, suppress
@@ -15,6 +14,7 @@ from typing import Any
 import duckdb
 import numpy as np
 
+from undilute.engines import embedded
 from undilute.engines.base import Engine, Options, Row
 from undilute.engines.dialect import Dialect
 from undilute.engines.sql import Stage, nested, number, select
@@ -36,10 +36,6 @@ _TYPES: dict[str, ColumnType] = {
 _FIRST_ROWS = 20_000  # of a text file, from which its casts are guessed
 _CHANCE_TIES = 10  # among the 64-bit hashes of even a billion ids, one is rare
 LARGE = 2_000_000  # rows. On fewer, SQL has finished before Numba is imported.
-
-_Database = tuple[duckdb.DuckDBPyConnection, Path]  # and the folder that it spills to
-# Starting a database takes as long as a small analysis.
-_idle: dict[tuple[object, ...], _Database] = {}
 
 
 class DuckDialect(Dialect):
@@ -81,19 +77,11 @@ class DuckDB(Engine):
 
     def _start(self) -> None:
         with self._explained():
-            self.connection = self._embedded() if self._given is None else self._borrowed(self._given)
+            if self._given is None:
+                self.connection = self._cleanup.enter_context(embedded.connection(self.options))
+            else:
+                self.connection = self._borrowed(self._given)
         self._run(f"SET TimeZone = {self.dialect.literal(self.options.zone)}")
-
-    def _embedded(self) -> duckdb.DuckDBPyConnection:
-        """A fresh connection, which owns all that we make, to a database that is kept for the next call."""
-        key = os.getpid(), tempfile.gettempdir(), self.options.memory, self.options.threads
-        idle = _idle.pop(key, None)
-        database, spill = idle or _database(self.options)
-        spill.mkdir(mode=0o700)
-        self._cleanup.callback(_put_away, key, database, spill)
-        connection = self._cleanup.enter_context(database.cursor())
-        connection.execute("SET enable_progress_bar = false")
-        return connection
 
     def _borrowed(self, connection: Any) -> duckdb.DuckDBPyConnection:
         if (
@@ -377,27 +365,6 @@ class DuckDB(Engine):
             return stored
         self._run(f"DROP TABLE {stored}")
         return None
-
-
-def _database(options: Options) -> _Database:
-    spill = Path(tempfile.gettempdir()) / f"undilute-{os.urandom(8).hex()}"
-    config: dict[str, Any] = {
-        "temp_directory": str(spill),
-        "autoinstall_known_extensions": False,
-        "autoload_known_extensions": False,
-        "python_enable_replacements": False,
-        "enable_external_file_cache": False,
-        "memory_limit": options.memory,
-        "threads": options.threads,
-    }
-    return duckdb.connect(config={key: value for key, value in config.items() if value is not None}), spill
-
-
-def _put_away(key: tuple[object, ...], database: duckdb.DuckDBPyConnection, spill: Path) -> None:
-    shutil.rmtree(spill, ignore_errors=True)
-    with suppress(duckdb.Error):  # a database that a failure has broken is not kept
-        database.execute("SELECT 1")
-        _idle[key] = database, spill
 
 
 @cache

@@ -9,13 +9,14 @@ from undilute.columns import ZERO
 from undilute.errors import listing
 from undilute.estimation.batches import batched
 from undilute.estimation.fields import fields
-from undilute.estimation.summary import Summary
+from undilute.estimation.summary import Summary, summarise
 from undilute.methods.metric import MetricPlan
 from undilute.methods.recipe import Recipe
-from undilute.methods.registry import ADJUSTED, Method, Row
+from undilute.methods.registry import ADJUSTED, RAW, Method, Row, row_of
 from undilute.records import Effect
 from undilute.stats.inference import Estimate
 from undilute.stats.sequential import Bound
+from undilute.units.table import UnitTable
 lazy from undilute.estimation.quantiles import QuantileFit
 lazy from undilute.stats.quantiles import QuantileEstimate
 
@@ -90,6 +91,15 @@ def estimated(
         alike.setdefault(bound_of(metric.name), []).append((metric, rows))
     found = {**_estimated(some, summaries, labels, bound, segments) for bound, some in alike.items()}
     return {metric.name: found[metric.name] for metric, _ in planned}
+
+
+def estimated_by(
+    table: UnitTable, metric: MetricPlan, method: Method, labels: list[str], bound: Bound
+) -> list[Estimated]:
+    """One method's row for each variant."""
+    planned = [(metric, [row_of(RAW, metric), row_of(method, metric)])]
+    found = _estimated(planned, summarise(table, recipes_of(planned)), labels, bound, (None,))
+    return [row for row in found[metric.name] if row.method is method]
 
 
 def _estimated(

@@ -41,7 +41,7 @@ def calibrate(
     for plan in plans.ready:
         rehearsal, sizes = rehearse(plan), _sizes(plan.units.table, experiment, share)
         answer.findings += [one for one in rehearsal.findings if one not in answer.findings]
-        trial = Trial(splits, sizes, seed, float(bound.score(np.array([sizes.sum()]))[0]))
+        trial = Trial(splits, sizes, seed, bound.at(sizes.sum()))
         for metric in rehearsal.metrics:
             answer.calibration += _metric(rehearsal.table, metric, trial, lift)
     for name, reason in plans.waiting.items():

@@ -110,8 +110,7 @@ def _goal(experiment: Experiment, lift: float | None, wanted: float, spends: boo
     analysis, variants = experiment.analysis, len(planned_arms(experiment, arms)[0]) - 1
     alpha = analysis.alpha / variants
     bound = Anytime(alpha, 1) if analysis.sequential and not spends else Bound(alpha)
-    score = float(bound.score(np.ones(1))[0])
-    return Goal(lift, wanted, score, planned_pair(experiment, arms), alpha if spends else None)
+    return Goal(lift, wanted, bound.at(1), planned_pair(experiment, arms), alpha if spends else None)
 
 
 def _from_logs(history: replay.History, goal: Goal, answer: Answer) -> None:

@@ -12,7 +12,8 @@ from undilute.methods.recipe import Stratification
 from undilute.metrics.outcome import Outcome
 from undilute.metrics.windows import HISTORY
 from undilute.spec import values
-from undilute.spec.models import AUTO_QUANTILES, Bins, Metric, Strata, Weights
+from undilute.spec.fields import Weights
+from undilute.spec.models import AUTO_QUANTILES, Bins, Metric, Strata
 from undilute.units.table import MISSING, UnitTable
 
 
@@ -68,7 +69,8 @@ def cuts_of(table: UnitTable, bins: Bins) -> list[float]:
 
 def binned(table: UnitTable, bins: Bins, *, dates: bool) -> tuple[Column, list[str]]:
     """A number as a label, and the labels in their order. Dates are numbers of days."""
-    number, cuts = table.schema.numbers[bins.by], cuts_of(table, bins)
+    assert bins.cuts is not None  # `cuts_of` found them once, for every window
+    number, cuts = table.schema.numbers[bins.by], bins.cuts
     found = _by_cuts(table, number, Strata(by="a number", cuts=cuts))
     spell = _spelled_date if dates else spelling_of(cuts)
     names = [between(*ends, spell) for ends in pairwise([None, *cuts, None])]

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 
 from undilute.columns import ONE, TRIGGERED, UNTRIGGERED, ZERO, Column, Pair, extreme, total, where
 from undilute.metrics.kind import MetricKind, Tallies, Totals
-from undilute.metrics.kinds.totals import Sum
 from undilute.metrics.windows import HISTORY, LIVE, Part, Parts
 
 
@@ -70,10 +69,6 @@ class Outcome:
             for part, condition in conditions.items()
         }
         return cls(kind, tallies, parts)
-
-    @classmethod
-    def of_total(cls, column: Column, *, triggers: bool) -> Outcome:
-        return cls.of_one_row(Sum(), Sum().tallies(column), triggers=triggers)
 
     @property
     def has_history(self) -> bool:

@@ -20,37 +20,13 @@ class _Lift(NamedTuple):
 
 
 def review(results: list[Answer]) -> Answer:
-    left_out, kept, seen = Counter[str](), list[tuple[str, Answer]](), set[str]()
-    latest = {(one.name, one.spec): one for one in sorted(results, key=_progress)}
-    for place, result in enumerate(results, 1):
-        if result.kind != "analysis":
-            raise UndiluteError(
-                f"Result {place} is a {result.kind}. A review takes the results of `analyze` and `run`."
-            )
-        same = repr((result.name, [(one.metric, one.variant, one.effect) for one in result.effects]))
-        superseded = (
-            result.name
-            and result.settings.get("before_end")
-            and latest[result.name, result.spec] is not result
-        )
-        if reason := "repeated" if same in seen or superseded else _unfit(result):
-            left_out[reason] += 1
-        else:
-            kept.append((result.name or f"experiment {place}", result))
-            seen.add(same)
+    kept, left_out = _sorted_out(results)
     answer, by_metric = Answer(kind="review"), dict[str, list[_Lift]]()
     for name, result in kept:
         decisions, shipped = {one.variant: one.decision for one in result.verdicts}, _shipped(result)
-        for one in (one for one in result.effects if one.headline and one.segment is None):
-            row = Reviewed(
-                name,
-                one.metric,
-                one.variant,
-                one.lift,
-                None,
-                decisions.get(one.variant),
-                one.variant == shipped,
-            )
+        for one in result.headlines:
+            decision = decisions.get(one.variant)
+            row = Reviewed(name, one.metric, one.variant, one.lift, None, decision, one.variant == shipped)
             answer.review.append(row)
             if error := _error(one, result.settings.get("alpha", _ALPHA)):
                 by_metric.setdefault(one.metric, []).append(_Lift(row, error))
@@ -65,13 +41,33 @@ def review(results: list[Answer]) -> Answer:
     return answer
 
 
+def _sorted_out(results: list[Answer]) -> tuple[list[tuple[str, Answer]], Counter[str]]:
+    """Those that count, each with a name, and how many are left out for each reason."""
+    left_out, kept, seen = Counter[str](), list[tuple[str, Answer]](), set[str]()
+    latest = {(one.name, one.spec): one for one in sorted(results, key=_progress)}
+    for place, result in enumerate(results, 1):
+        if result.kind != "analysis":
+            raise UndiluteError(
+                f"Result {place} is a {result.kind}. A review takes the results of `analyze` and `run`."
+            )
+        same = repr((result.name, [(one.metric, one.variant, one.effect) for one in result.effects]))
+        is_early_look = result.name and result.settings.get("before_end")
+        superseded = is_early_look and latest[result.name, result.spec] is not result
+        if reason := "repeated" if same in seen or superseded else _unfit(result):
+            left_out[reason] += 1
+        else:
+            kept.append((result.name or f"experiment {place}", result))
+            seen.add(same)
+    return kept, left_out
+
+
 def _progress(result: Answer) -> tuple[bool, int]:
     return not result.settings.get("before_end"), sum(result.units.values())
 
 
 def _unfit(result: Answer) -> str | None:
     decisions = {one.decision for one in result.verdicts}
-    if "invalid" in decisions or any(one.severity == "invalid" for one in result.findings):
+    if "invalid" in decisions or result.is_invalid:
         return "invalid"
     stopped = "ship" in decisions or decisions == {"do_not_ship"}
     return (
@@ -83,12 +79,8 @@ def _unfit(result: Answer) -> str | None:
 
 def _shipped(result: Answer) -> str | None:
     """Only one variant of an experiment can. Results that were saved without `best` take the largest gain."""
-    primary, winners = (
-        result.settings.get("primary"),
-        {one.variant for one in result.verdicts if one.decision == "ship"},
-    )
-    rows = (one for one in result.effects if one.headline and one.segment is None and one.metric == primary)
-    gains = {one.variant: abs(one.effect or 0) for one in rows if one.variant in winners}
+    winners = {one.variant for one in result.verdicts if one.decision == "ship"}
+    gains = {one.variant: abs(one.effect or 0) for one in result.primary_headlines if one.variant in winners}
     return next(iter(result.best), max(gains, key=gains.__getitem__, default=None))
 
 

@@ -72,7 +72,7 @@ def analyse(experiment: Experiment, summaries: Summaries) -> Answer:
         review.checks,
         [*review.findings, Finding("from_summaries", "info", None, _UNCHECKED)],
     )
-    for effect in (one for one in answer.effects if one.headline):
+    for effect in answer.headlines:
         beliefs.add_chances(effect, experiment.metrics[effect.metric].sign, normal_bound(look.alpha), None)
     if primary := experiment.primary:
         own = summaries.get(primary, {})

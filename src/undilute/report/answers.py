@@ -111,7 +111,7 @@ def _without_verdict(answer: Answer) -> Iterator[Statement]:
         moves = [f"{heading(answer, one.metric, one.variant)} is {_better(answer, one)}" for one in clear[:5]]
         moves += [f"{len(clear) - 5} more have moved"] if len(clear) > 5 else []
         found = joined(moves) if moves else "No change can be told from noise"
-        if any(one.severity == "invalid" for one in answer.findings):
+        if answer.is_invalid:
             found = "The data cannot be trusted, as the findings explain"
         elif answer.settings.get("before_end"):
             found += " so far, before the end"

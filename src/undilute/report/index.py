@@ -1,13 +1,11 @@
 """One line for each experiment of a run."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from undilute import spelling
 from undilute.records import Answer
 from undilute.report import answers, words
-from undilute.report.tables import headlines
-
-_WORST_FIRST = ("invalid", "warning", "info")
 
 
 @dataclass(frozen=True)
@@ -17,7 +15,7 @@ class Entry:
     page: str | None = None
     error: str | None = None
 
-    @property
+    @cached_property
     def verdict(self) -> answers.Statement:
         return (
             answers.opening(self.answer)[0] if self.answer else answers.Statement("Failed", self.error or "")
@@ -40,13 +38,13 @@ class Entry:
     def headline(self) -> list[str]:
         if self.answer is None or self.verdict.label == "Invalid":
             return []
-        rows = [one for one in headlines(self.answer) if one.metric == self.answer.settings["primary"]]
+        rows = self.answer.primary_headlines
         return [f"{one.variant}: {one.metric} {words.size(one)}" for one in rows]
 
     @property
     def finding(self) -> str:
         if self.answer is None or not self.answer.findings:
             return self.error or spelling.NONE
-        worst = min(self.answer.findings, key=lambda one: _WORST_FIRST.index(one.severity))
+        worst = self.answer.worst_findings_first[0]
         first_sentence = worst.message.partition(". ")[0].removesuffix(".")
         return f"{worst.severity.capitalize()}, `{worst.code}`: {first_sentence}."

@@ -73,5 +73,4 @@ def sign_of(answer: Answer, metric: str | None) -> int:
 
 def headlines(answer: Answer) -> list[Effect]:
     """For everyone, with the primary metric's first."""
-    found = (one for one in answer.effects if one.headline and one.segment is None)
-    return sorted(found, key=lambda one: one.metric != answer.settings.get("primary"))
+    return sorted(answer.headlines, key=lambda one: one.metric != answer.settings.get("primary"))

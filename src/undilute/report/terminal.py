@@ -25,7 +25,6 @@ _STYLES = {
     "warning": "yellow",
     "info": "dim",
 }
-_SEVERITIES = ("invalid", "warning", "info")
 _WIDTH = 80
 _NAME = 14  # the least room for a name
 
@@ -81,8 +80,7 @@ def _parts(answer: Answer, width: int, details: bool) -> Iterator[RenderableType
         yield from lay_out(section, width)
     if answer.findings:
         yield ""
-        ordered = sorted(answer.findings, key=lambda finding: _SEVERITIES.index(finding.severity))
-        yield _labelled(map(_finding, ordered))
+        yield _labelled(map(_finding, answer.worst_findings_first))
     if len(shown) < len(every):
         yield Text("\nMore: --details, or the report (--html, to_html()).", "dim")
 

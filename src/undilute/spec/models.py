@@ -5,7 +5,6 @@ from datetime import date, datetime
 from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
-from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import (
     AfterValidator,
@@ -20,7 +19,24 @@ from pydantic import (
 
 from undilute import limits
 from undilute.errors import UndiluteError, listing, suggestion
+from undilute.output import expanded
 from undilute.spec import consistency, values
+from undilute.spec.fields import (
+    Delay,
+    Duration,
+    Expression,
+    Label,
+    Moment,
+    Name,
+    Quantile,
+    Weight,
+    Weights,
+    known_zone,
+    listed,
+    path_as_text,
+    rising,
+    two_arms,
+)
 lazy from undilute.spec.messages import explain_invalid
 
 PER_UNIT = ("sum", "count", "distinct", "mean", "max", "min")
@@ -28,79 +44,12 @@ KINDS = (*PER_UNIT, "any", "funnel", "ratio", "ratio_of")
 AUTO_QUANTILES = (0.5, 0.75, 0.9, 0.97)
 
 
-def _listed(value: object) -> object:
-    return [value] if isinstance(value, str) else value
-
-
-def _path_as_text(value: object) -> object:
-    return str(value) if isinstance(value, Path) else value
-
-
-def _as_sql(value: object) -> object:
-    return str(value).lower() if isinstance(value, int | float) else value
-
-
-def _duration(text: str) -> str:
-    values.duration(text)
-    return text
-
-
-def _not_zero(text: str) -> str:
-    if not values.duration(text):
-        raise ValueError("It must be longer than 0.")
-    return text
-
-
-def _two_arms(split: dict[str, float]) -> dict[str, float]:
-    if sum(share > 0 for share in split.values()) < 2:
-        raise ValueError("A test needs two variants with a share above 0.")
-    return split
-
-
-def _zone(name: str) -> str:
-    try:
-        return ZoneInfo(name).key
-    except KeyError, ValueError, OSError:
-        raise ValueError(
-            f"{name!r} is not a time zone. {suggestion(name, sorted(available_timezones()))}"
-        ) from None
-
-
-def _quantile(value: float) -> float:
-    if not 0 < value < 1:
-        raise ValueError(f"{value:g} is not a quantile. It must lie between 0 and 1, like 0.999.")
-    return value
-
-
-def _rising(numbers: Any) -> Any:
-    if not isinstance(numbers, float) and list(numbers) != sorted(numbers):
-        raise ValueError("The numbers must go from lowest to highest.")
-    return numbers
-
-
-def _scalar_label(value: object) -> object:
-    return values.label(value) if isinstance(value, str | int | float) else value
-
-
-Name = Annotated[str, Field(min_length=1, max_length=1_000)]
-Label = Annotated[str, BeforeValidator(_scalar_label)]
-Expression = Annotated[
-    str, BeforeValidator(_as_sql), Field(min_length=1, max_length=limits.EXPRESSION_CHARACTERS)
-]
-Delay = Annotated[str, AfterValidator(_duration)]
-Duration = Annotated[str, AfterValidator(_not_zero)]
-Moment = Annotated[datetime | date, BeforeValidator(values.moment)]
-Quantile = Annotated[float, AfterValidator(_quantile)]
-Weight = Annotated[float, Field(ge=0, le=1e15)]
-Weights = list[Weight] | dict[Label, Weight]
-
-
 class Model(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
 
 class Source(Model):
-    table: Annotated[Name, BeforeValidator(_path_as_text)] | None = None
+    table: Annotated[Name, BeforeValidator(path_as_text)] | None = None
     query: Annotated[str, Field(min_length=1, max_length=limits.SPEC_BYTES)] | None = None
     folder: Name | None = None  # that its paths are relative to, from the spec's own
     unit: Name | None = None
@@ -123,6 +72,9 @@ class Source(Model):
             raise ValueError("`resolution` describes `time`, so name that column too.")
         return self
 
+    def folder_from(self, spec_folder: Path) -> Path:
+        return spec_folder / expanded(self.folder or "")
+
     @property
     def ids(self) -> list[str]:
         """The columns that name things, and so must keep their spelling."""
@@ -143,7 +95,7 @@ class Phase(Model):
 class Assignments(Source):
     variant: Name | None = None  # `plan` and `calibrate` need none
     control: Label | None = None
-    split: Annotated[dict[Label, Weight], AfterValidator(_two_arms)] | None = None
+    split: Annotated[dict[Label, Weight], AfterValidator(two_arms)] | None = None
     phases: Annotated[list[Phase], Field(min_length=1, max_length=limits.PHASES)] | None = None
     lead: Delay | None = None
     totals: dict[Label, Annotated[int, Field(gt=0, le=limits.TOTAL_UNITS)]] | None = None
@@ -157,7 +109,7 @@ class Assignments(Source):
                 "`phases` and `lead` need the moment of assignment, so name its column as `time`."
             )
         if self.phases:
-            _two_arms({name: 1 for phase in self.phases for name, share in phase.split.items() if share})
+            two_arms({name: 1 for phase in self.phases for name, share in phase.split.items() if share})
         return self
 
     @property
@@ -179,7 +131,7 @@ class Window(Model):
     end: Moment | None = None
     history: Duration | None = None
     follow: Duration | None = None
-    timezone: Annotated[str, AfterValidator(_zone)] = "UTC"
+    timezone: Annotated[str, AfterValidator(known_zone)] = "UTC"
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
@@ -197,10 +149,10 @@ class Trigger(Model):
 
 class Strata(Model):
     by: Name = "history"
-    quantiles: Annotated[list[Quantile], AfterValidator(_rising), Field(max_length=limits.STRATA)] | None = (
+    quantiles: Annotated[list[Quantile], AfterValidator(rising), Field(max_length=limits.STRATA)] | None = (
         None
     )
-    cuts: Annotated[list[float], AfterValidator(_rising), Field(max_length=limits.STRATA)] | None = None
+    cuts: Annotated[list[float], AfterValidator(rising), Field(max_length=limits.STRATA)] | None = None
     weights: Weights | None = None
     typical_weights: Weights | None = None
     population: Name | None = None
@@ -257,9 +209,9 @@ class Metric(Model):
     follow: Duration | None = None
     after: Delay | None = None
     where: Expression | None = None
-    covariates: Annotated[list[Name], BeforeValidator(_listed), Field(max_length=limits.COVARIATES)] = []
-    cap: Annotated[Quantile | tuple[Quantile, Quantile], AfterValidator(_rising)] | None = None
-    cap_at: Annotated[float | tuple[float, float], AfterValidator(_rising)] | None = None
+    covariates: Annotated[list[Name], BeforeValidator(listed), Field(max_length=limits.COVARIATES)] = []
+    cap: Annotated[Quantile | tuple[Quantile, Quantile], AfterValidator(rising)] | None = None
+    cap_at: Annotated[float | tuple[float, float], AfterValidator(rising)] | None = None
     strata: Annotated[Strata, BeforeValidator(_auto)] | None = None
     focus: Literal["total", "typical"] = "total"
     trigger: bool | None = None
@@ -363,9 +315,9 @@ class Bins(Model):
 
     by: Name
     quantiles: (
-        Annotated[list[Quantile], AfterValidator(_rising), Field(min_length=1, max_length=50)] | None
+        Annotated[list[Quantile], AfterValidator(rising), Field(min_length=1, max_length=50)] | None
     ) = None
-    cuts: Annotated[list[float], AfterValidator(_rising), Field(min_length=1, max_length=50)] | None = None
+    cuts: Annotated[list[float], AfterValidator(rising), Field(min_length=1, max_length=50)] | None = None
 
     @model_validator(mode="after")
     def _one_way(self) -> Self:
@@ -382,18 +334,18 @@ class LiftPrior(Model):
 class Analysis(Model):
     alpha: Annotated[float, Field(ge=1e-9, le=0.5)] = 0.05
     primary: Name | None = None
-    metrics: Annotated[list[Name], BeforeValidator(_listed), Field(min_length=1)] | None = None
+    metrics: Annotated[list[Name], BeforeValidator(listed), Field(min_length=1)] | None = None
     segments: Annotated[
         list[Name | Bins | Annotated[list[Name | Bins], Field(min_length=1, max_length=3)]],
-        BeforeValidator(_listed),
+        BeforeValidator(listed),
         Field(max_length=limits.SEGMENTS),
     ] = []
     sequential: bool | Literal["anytime"] = False
     yearly_units: Annotated[int, Field(gt=0, le=10**15)] | None = None
-    prior: Annotated[Name, BeforeValidator(_path_as_text)] | dict[Name, LiftPrior] | None = None
+    prior: Annotated[Name, BeforeValidator(path_as_text)] | dict[Name, LiftPrior] | None = None
     planned_units: Annotated[int, Field(gt=0, le=10**15)] | None = None
     theta: Literal["pooled", "control", "treatment"] = "pooled"
-    methods: Annotated[list[str], BeforeValidator(_listed)] = []
+    methods: Annotated[list[str], BeforeValidator(listed)] = []
     daily: bool = False
 
     @property

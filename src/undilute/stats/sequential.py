@@ -24,6 +24,10 @@ class Bound:
     def score(self, units: Array) -> Array:
         return np.full(units.shape, normal_bound(self.alpha))
 
+    def at(self, units: float) -> float:
+        """The `score` of one look."""
+        return float(self.score(np.array([units]))[0])
+
     def p(self, score: float, units: float) -> float:
         """The smallest α at which this score would be significant."""
         return two_sided_p(score)

@@ -1,28 +1,36 @@
 """The commands. Each is a thin twin of one function in `api`."""
 
 import json
-import re
 import shlex
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
 import undilute
+from undilute.cli.options import (
+    as_json,
+    as_of,
+    deliver,
+    engine_options,
+    exit_if_invalid,
+    output_options,
+    reading_options,
+    take,
+    take_outputs,
+)
+from undilute.cli.tables import deliver_summaries, spec_of_flags, split_of
 from undilute.errors import UndiluteError
 lazy from undilute import folder as run_folder
-lazy from undilute import lab, output, progress
+lazy from undilute import lab, progress
 lazy from undilute.lab import demo as example
 lazy from undilute.lab import programme as example_programme
 lazy from undilute.records import FORMAT
 lazy from undilute.report import terminal
 lazy from undilute.report.words import printable
-lazy from undilute.result import Result, as_csv
+lazy from undilute.result import Result
 lazy from undilute.sources.starter import write_starter
-
-Command = Callable[..., None]
 
 
 class _Commands(click.Group):
@@ -43,78 +51,13 @@ def main() -> None:
     """Trustworthy answers from online experiments, on far less traffic."""
 
 
-def _options(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
-    def decorate(command: Command) -> Command:
-        for option in reversed(options):
-            command = option(command)
-        return command
-
-    return decorate
-
-
-as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON, and nothing else.")
-as_of = click.option("--as-of", metavar="DATE", help="Look at the data as it stood at the end of this day.")
-engine_options = _options(
-    click.option("--engine", metavar="URL", help="postgresql://…, or a Spark master or Connect URL."),
-    click.option("--memory", metavar="SIZE", help="Embedded DuckDB's memory limit, like 4GB."),
-    click.option("--threads", type=click.IntRange(1, 4096), metavar="N", help="Embedded DuckDB's threads."),
-)
-output_options = _options(
-    as_json,
-    click.option("--html", metavar="FILE", help="Write the report."),
-    click.option("--csv", metavar="FILE", help="Write the main table."),
-    click.option("--plot", metavar="FILE", help="Write the charts, as .png, .svg or .pdf."),
-    click.option("--details", is_flag=True, help="Also print checks, strata, days and every segment."),
-    click.option("--strict", is_flag=True, help="Exit with 1 if a finding is invalid."),
-)
-reading_options = _options(
-    click.option("--encoding", help="A CSV's encoding, if not UTF-8: latin-1 or utf-16."),
-    click.option(
-        "--decimal", type=click.Choice([".", ","]), help="A CSV's decimal mark, if the file cannot tell."
-    ),
-    click.option("--date-format", help="A CSV's order of day and month, like %d/%m/%Y."),
-)
-
-
-def _take(options: dict[str, Any], *names: str) -> dict[str, Any]:
-    return {name: options.pop(name) for name in names}
-
-
-def _outputs(options: dict[str, Any]) -> dict[str, Any]:
-    return _take(options, "as_json", "html", "csv", "plot", "details", "strict")
-
-
-def _deliver(result: Result, *, as_json: bool, details: bool, strict: bool, **files: str | None) -> None:
-    paths = [Path(path).resolve() for path in files.values() if path]
-    if len(set(paths)) < len(paths):
-        raise UndiluteError("--html, --csv and --plot each need a file of their own.")
-    writers: dict[str, Callable[[str], object]] = {
-        "html": result.to_html,
-        "csv": result.to_csv,
-        "plot": result.plot,
-    }
-    for kind, path in files.items():
-        if path:
-            writers[kind](path)
-    if as_json:
-        click.echo(result.to_json())
-    else:
-        terminal.show(result, terminal.console(), details=details)
-    _exit_if_invalid([result], strict=strict)
-
-
-def _exit_if_invalid(results: list[Result], *, strict: bool) -> None:
-    if strict and any(finding.severity == "invalid" for result in results for finding in result.findings):
-        sys.exit(1)
-
-
 @main.command()
 @click.argument("folder", metavar="[DIR]", required=False, type=Path)
 @click.option("--programme", is_flag=True, help="Write a quarter's experiments, for `run` and `review`.")
 @output_options
 def demo(folder: Path | None, programme: bool, **options: Any) -> None:
     """Write example logs and their spec, and analyse them."""
-    outputs = _outputs(options)
+    outputs = take_outputs(options)
     folder = folder or Path("undilute-programme" if programme else "undilute-demo")
     if programme:
         example_programme.write(folder)
@@ -126,7 +69,7 @@ def demo(folder: Path | None, programme: bool, **options: Any) -> None:
     result = undilute.analyze(spec, daily=bool(outputs["html"] or outputs["plot"]))
     if not outputs["as_json"]:
         click.echo(f"# {spec}\n{example.SPEC}\n$ undilute analyze {spec}\n")
-    _deliver(result, **outputs)
+    deliver(result, **outputs)
     if not outputs["as_json"]:
         click.echo(
             "\nThe logs are simulated. True effects: "
@@ -164,77 +107,27 @@ def demo(folder: Path | None, programme: bool, **options: Any) -> None:
 @engine_options
 def analyze(file: str, daily: bool, summary: bool, **options: Any) -> None:
     """Estimate the effects, check the data and decide, from a spec or from one table."""
-    outputs = _outputs(options)
+    outputs = take_outputs(options)
     names = "variant", "metric", "control", "split", "unit", "covariate", "segment", "primary"
     flags = {
         name: value
-        for name, value in _take(options, *names, "encoding", "decimal", "date_format").items()
+        for name, value in take(options, *names, "encoding", "decimal", "date_format").items()
         if value
     }
     if "split" in flags:
-        flags["split"] = _split_of(flags["split"])
+        flags["split"] = split_of(flags["split"])
     if summary:
-        _summaries(file, flags | {name: value for name, value in options.items() if value}, outputs)
+        deliver_summaries(file, flags | {name: value for name, value in options.items() if value}, outputs)
         return
     is_spec = file.lower().endswith(".toml") or not (flags or Path(file).suffix)
     if is_spec and flags:
         raise UndiluteError(
             f"--{next(iter(flags)).replace('_', '-')} is for a table without a spec. Set it in {file}."
         )
-    spec = file if is_spec else _spec_of_flags(file, flags)
-    _deliver(
+    spec = file if is_spec else spec_of_flags(file, flags)
+    deliver(
         undilute.analyze(spec, daily=daily or bool(outputs["html"] or outputs["plot"]), **options), **outputs
     )
-
-
-def _summaries(file: str, flags: dict[str, Any], outputs: dict[str, Any]) -> None:
-    if others := flags.keys() - {"control", "primary", "split", "encoding", "decimal"}:
-        raise UndiluteError(f"--{min(others).replace('_', '-')} needs rows, so it cannot go with --summary.")
-    found = undilute.analyze_summary(file, **flags)
-    if not isinstance(found, list):
-        _deliver(found, **outputs)
-        return
-    if outputs["html"] or outputs["plot"]:
-        raise UndiluteError("--html and --plot take one experiment. Save them all with --json, for `review`.")
-    if outputs["csv"]:
-        output.write(outputs["csv"], as_csv(found), found[0].inputs)
-    if outputs["as_json"]:
-        click.echo(json.dumps([one.to_dict() for one in found], indent=1))
-    for result in () if outputs["as_json"] else found:
-        terminal.show(result, terminal.console(), details=outputs["details"])
-        click.echo()
-    _exit_if_invalid(found, strict=outputs["strict"])
-
-
-def _split_of(shares: tuple[str, ...]) -> dict[str, str]:
-    if not all("=" in share for share in shares):
-        raise UndiluteError(
-            "Write --split once for each variant, like --split control=90 --split treatment=10."
-        )
-    return {name: size for name, _, size in (share.rpartition("=") for share in shares)}
-
-
-def _metric_of(text: str) -> dict[str, Any]:
-    found = re.fullmatch(r"(.+):(?:median|p(\d+\.?\d*))", text, re.IGNORECASE)
-    if found and not 0 < float(found[2] or 50) < 100:
-        raise UndiluteError(f"--metric {text}: a percentile lies between 0 and 100, like p99.9.")
-    return {"mean": found[1], "quantile": float(found[2] or 50) / 100} if found else {"mean": text}
-
-
-def _spec_of_flags(table: str, flags: dict[str, Any]) -> dict[str, Any]:
-    if "variant" not in flags or "metric" not in flags:
-        raise UndiluteError(
-            "To analyse a table without a spec, give --variant and --metric. A spec's name ends in .toml."
-        )
-    covariates = list(flags.pop("covariate", ()))
-    metrics = {text: _metric_of(text) | {"covariates": covariates} for text in flags.pop("metric")}
-    analysis = {"primary": flags.pop("primary", None), "segments": list(flags.pop("segment", ()))}
-    return {
-        "name": Path(table).name,
-        "assignments": {"table": table, **flags},
-        "metrics": metrics,
-        "analysis": analysis,
-    }
 
 
 def _files_in(names: tuple[str, ...], pattern: str) -> list[str]:
@@ -270,7 +163,7 @@ def run(specs: tuple[str, ...], folder: Path, strict: bool, **options: Any) -> N
     click.echo(f"Wrote {folder / 'index.html'}.", err=True)
     if any(entry.error for entry in entries):
         sys.exit(2)
-    _exit_if_invalid([one for one in results if isinstance(one, Result)], strict=strict)
+    exit_if_invalid([one for one in results if isinstance(one, Result)], strict=strict)
 
 
 @main.command()
@@ -278,7 +171,7 @@ def run(specs: tuple[str, ...], folder: Path, strict: bool, **options: Any) -> N
 @output_options
 def review(saved: tuple[str, ...], **options: Any) -> None:
     """Find what many experiments add up to, and a prior for the next."""
-    _deliver(undilute.review(_files_in(saved, "*.json")), **_outputs(options))
+    deliver(undilute.review(_files_in(saved, "*.json")), **take_outputs(options))
 
 
 @main.command()
@@ -307,8 +200,8 @@ def _print_text(key: str, text: str, as_json: bool) -> None:
 @engine_options
 def calibrate(spec: str, **options: Any) -> None:
     """Run A/A tests and injected lifts on your own data."""
-    outputs = _outputs(options)
-    _deliver(undilute.calibrate(spec, **options), **outputs)
+    outputs = take_outputs(options)
+    deliver(undilute.calibrate(spec, **options), **outputs)
 
 
 @main.command()
@@ -320,8 +213,8 @@ def calibrate(spec: str, **options: Any) -> None:
 @engine_options
 def plan(spec: str, **options: Any) -> None:
     """Find the units and days that a lift needs, from history alone."""
-    outputs = _outputs(options)
-    _deliver(undilute.plan(spec, **options), **outputs)
+    outputs = take_outputs(options)
+    deliver(undilute.plan(spec, **options), **outputs)
 
 
 @main.command()
@@ -350,8 +243,8 @@ def plan(spec: str, **options: Any) -> None:
 @engine_options
 def compare(**options: Any) -> None:
     """Analyse an interleaving experiment."""
-    outputs = _outputs(options)
-    _deliver(undilute.compare(**options), **outputs)
+    outputs = take_outputs(options)
+    deliver(undilute.compare(**options), **outputs)
 
 
 @main.command()
@@ -359,7 +252,7 @@ def compare(**options: Any) -> None:
 @output_options
 def report(saved: str, **options: Any) -> None:
     """Print or export a result that --json saved."""
-    _deliver(undilute.load(saved), **_outputs(options))
+    deliver(undilute.load(saved), **take_outputs(options))
 
 
 @main.command()
