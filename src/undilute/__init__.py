@@ -5,6 +5,7 @@ Each name loads on first use, so that a service which only interleaves imports n
 
 lazy import undilute.interleaving
 lazy import undilute.lab  # noqa: F401
+lazy from undilute.api.engines import check_engine
 lazy from undilute.api.experiment import analyze, calibrate, compare, explain, plan
 lazy from undilute.api.programme import analyze_all, analyze_summary, review
 lazy from undilute.errors import UndiluteError
@@ -20,6 +21,7 @@ __all__ = [
     "analyze_all",
     "analyze_summary",
     "calibrate",
+    "check_engine",
     "compare",
     "explain",
     "load",

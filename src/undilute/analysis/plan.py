@@ -79,16 +79,25 @@ def _at_last_whole_day(engine: Engine, experiment: Experiment, plan: UnitPlan) -
 
 def by_window(engine: Engine, plan: UnitPlan, experiment: Experiment, with_ids: bool) -> Plans:
     plans = Plans([], {})
-    for window, names in experiment.by_window.items():
+    windows = (plan.narrowed(experiment, names) for names in experiment.by_window.values())
+    for own in (*_fitting(one, experiment, engine.dialect.widest) for one in windows):
         try:
-            units = build(engine, plan.narrowed(experiment, window), experiment, with_ids=with_ids)
+            units = build(engine, own, experiment, with_ids=with_ids)
         except StillFollowed as reason:
             if not plans.ready:
                 raise
-            plans.waiting.update(dict.fromkeys(names, str(reason)))
+            plans.waiting.update(dict.fromkeys(own.metrics, str(reason)))
         else:
             plans.ready.append(_reviewed(units))
     return plans
+
+
+def _fitting(plan: UnitPlan, experiment: Experiment, widest: int | None) -> list[UnitPlan]:
+    """In halves, until the engine has room for each one's columns."""
+    if widest is None or plan.width <= widest or not (half := len(plan.metrics) // 2):
+        return [plan]
+    halves = (plan.narrowed(experiment, names) for names in (plan.metrics[:half], plan.metrics[half:]))
+    return [*_fitting(one, experiment, widest) for one in halves]
 
 
 def _reviewed(units: Units) -> AnalysisPlan:

@@ -2,7 +2,11 @@
 
 import json
 import shlex
+import signal
 import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -33,10 +37,30 @@ lazy from undilute.result import Result
 lazy from undilute.sources.starter import write_starter
 
 
+@contextmanager
+def _stopping_on_sigterm() -> Iterator[None]:
+    """A scheduler's SIGTERM becomes Ctrl-C, which clients know to cancel their queries for."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, _interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+def _interrupt(number: int, frame: Any) -> None:
+    """Through a client's own handler, if it has set one. A background job has none."""
+    handler = signal.getsignal(signal.SIGINT)
+    (handler if callable(handler) else signal.default_int_handler)(signal.SIGINT, frame)
+
+
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with _stopping_on_sigterm():
+                return super().invoke(ctx)
         except UndiluteError as error:
             click.echo(f"Error: {printable(str(error))}", err=True)
             ctx.exit(2)
@@ -176,12 +200,22 @@ def review(saved: tuple[str, ...], **options: Any) -> None:
 
 @main.command()
 @click.argument("spec")
-@click.option("--dialect", metavar="NAME", help="duckdb, postgres or spark. By default, the engine's.")
+@click.option("--dialect", metavar="NAME", help="Like postgres, spark or bigquery. By default, the engine's.")
 @as_json
 @engine_options
 def explain(spec: str, as_json: bool, **options: Any) -> None:
     """Print the SQL that turns the logs into sums."""
     _print_text("sql", undilute.explain(spec, **options), as_json)
+
+
+@main.command("check-engine")
+@click.argument("url")
+@as_json
+def check_engine(url: str, as_json: bool) -> None:
+    """Run known answers in your own engine. It reads no table."""
+    checked = undilute.check_engine(url)
+    said = f"All {len(checked)} known answers are right."
+    click.echo(json.dumps({"format": FORMAT, "checked": checked}) if as_json else said)
 
 
 def _print_text(key: str, text: str, as_json: bool) -> None:

@@ -26,7 +26,9 @@ def _options(*options: Callable[[Command], Command]) -> Callable[[Command], Comm
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON, and nothing else.")
 as_of = click.option("--as-of", metavar="DATE", help="Look at the data as it stood at the end of this day.")
 engine_options = _options(
-    click.option("--engine", metavar="URL", help="postgresql://…, or a Spark master or Connect URL."),
+    click.option(
+        "--engine", metavar="URL", help="Like postgresql://…, trino://… or sc://…. By default, DuckDB."
+    ),
     click.option("--memory", metavar="SIZE", help="Embedded DuckDB's memory limit, like 4GB."),
     click.option("--threads", type=click.IntRange(1, 4096), metavar="N", help="Embedded DuckDB's threads."),
 )

@@ -6,7 +6,7 @@ from undilute.checks import events
 from undilute.checks.questions import spelled_p
 from undilute.comparison.stages import InterleavedPlan
 from undilute.engines.base import Engine
-from undilute.engines.sql import Stage, flag, group_by, nested, select
+from undilute.engines.sql import Stage, flag, grouped, nested, same
 from undilute.errors import UndiluteError, listing
 from undilute.records import CHECK_ALPHA, Finding, Severity
 from undilute.stats.distributions import two_sided_p
@@ -88,11 +88,11 @@ def _rates(plan: InterleavedPlan, *, by_unit: bool) -> tuple[float, list[float]]
         "expected": "SUM(__p)",
         "noise": "SUM(__p * (1 - __p))",
     }
-    grouped = select(kind | sums, plan.credited, group_by([*kind.values(), *(["__unit"] if by_unit else [])]))
+    kinds = grouped(kind | (same("__unit") if by_unit else {}), sums, plan.credited)
     squares = "SUM((shown - expected) * (shown - expected))" if by_unit else "0"
     cells = plan.fetch(
         f"SELECT SUM(listed), SUM(shown), SUM(expected), GREATEST(SUM(noise), {squares}) "
-        f"FROM {nested(grouped, 'kinds')} GROUP BY __rankers, __tenth"
+        f"FROM {nested(kinds, 'kinds')} GROUP BY __rankers, __tenth"
     )
     rates = [[float(value) for value in cell] for cell in cells]
     # Bernstein's allowance for the skew of small counts keeps a rare draw from raising the alarm.

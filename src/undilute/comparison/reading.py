@@ -134,7 +134,7 @@ def _read_outcomes(
     listed = {engine.dialect.quote(name): engine.dialect.quote(column) for name, column in columns.items()}
     kinds = {name: table.columns[column] for name, column in columns.items()}
     listed["__value"] = _number(engine, table, outcome)
-    return Table(f"({select(listed, f'{table.sql} AS source')})", table.name, kinds)
+    return Table(f"({select(listed, f'{table.sql} AS _source')})", table.name, kinds)
 
 
 def _id(engine: Engine, table: Table, both: list[Table], name: str) -> str:
@@ -153,8 +153,9 @@ def _number(engine: Engine, table: Table, name: str) -> str:
 def _clock(engine: Engine, table: Table, request: Request) -> tuple[Clock | None, Activity | None]:
     if not table.lookup("time"):
         return None, None
-    clock = clocks.read(engine, table, "time", request.span.zone, request.outcomes.resolution)
+    clock = clocks.as_stored(engine, table, "time", request.span.zone)
     active = activity.read(engine, table, clock)
+    clock = clocks.resolved(engine, table, clock, active, request.outcomes.resolution)
     return active.doubting(clock, SECOND), active
 
 
@@ -172,7 +173,7 @@ def _outcomes(engine: Engine, table: Table, log: Table, clock: Clock | None, req
     columns |= {"__at": clock.last(engine.dialect), "__latest": clock.latest(engine.dialect)} if clock else {}
     sql = select(
         columns | {"__value": "__value"},
-        f"{table.sql} AS source",
+        f"{table.sql} AS _source",
         _in_time(columns.get("__at"), request.span),
     )
     return Stage("_outcomes", "The rows of outcomes.", sql)
@@ -185,7 +186,7 @@ def _designs(engine: Engine, table: Table) -> list[str]:
         return []
     method = engine.dialect.quote(column)
     found = engine.fetch(
-        f"SELECT DISTINCT {method} FROM {table.sql} AS source WHERE {method} IS NOT NULL LIMIT 100"
+        f"SELECT DISTINCT {method} FROM {table.sql} AS _source WHERE {method} IS NOT NULL LIMIT 100"
     )
     designs = sorted({label_key(str(name)) for (name,) in found})
     if "team_draft" in designs and len(designs) > 1:
@@ -214,7 +215,7 @@ def _logged(engine: Engine, table: Table, outcomes: Table, request: Request) -> 
         columns["__guess"] = f"COALESCE({_number(engine, table, prediction)}, 0)"
     if team:
         columns["__picker"] = dialect.as_text(cleaned(table, team, dialect), table.columns[team])
-    sql = select(columns, f"{table.sql} AS source", _in_time(columns["__start"], request.span))
+    sql = select(columns, f"{table.sql} AS _source", _in_time(columns["__start"], request.span))
     rows = Stage("_log_rows", "The rows of the log.", sql)
     log_checks.check_rows(engine, rows)
     by_key, unusable = variants.count(engine, rows, "TRUE", "__unit IS NOT NULL", "ranker", "ranker")

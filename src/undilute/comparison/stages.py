@@ -14,15 +14,6 @@ def _share(amount: str, size: str) -> str:
     return when(f"{size} <> 0", f"{amount} / {size}", "0")
 
 
-def offers(ranker: int) -> str:
-    return f"(__rankers & {1 << ranker}) > 0"
-
-
-def _side(ranker: int) -> str:
-    """+1 for an item that only this ranker offers, -1 for one that only control does, and otherwise 0."""
-    return f"({flag(offers(ranker))} - {flag(offers(0))})"
-
-
 @dataclass(frozen=True)
 class InterleavedPlan:
     """`_logged` has __unit, __request, __item, __bit, __shown, __p, __rank, __start.
@@ -41,13 +32,20 @@ class InterleavedPlan:
     def fetch(self, sql: str) -> list[Row]:
         return self.engine.fetch(sql, self.outcomes, self.items, self.requests, self.credited, self.scores)
 
+    def _offers(self, ranker: int) -> str:
+        return f"{self.engine.dialect.bit_and('__rankers', 1 << ranker)} > 0"
+
+    def _side(self, ranker: int) -> str:
+        """+1 for an item that only this ranker offers, -1 for one that only control does, and otherwise 0."""
+        return f"({flag(self._offers(ranker))} - {flag(self._offers(0))})"
+
     def met(self, ranker: int) -> str:
         """Whether an item was listed where both this ranker and control took part.
 
         Of two rankers, one with no rows had an empty list. Of more, it may not have been asked.
         """
         pair = 1 | 1 << ranker
-        return "TRUE" if self.rankers == 2 else f"(__entered & {pair}) = {pair}"
+        return "TRUE" if self.rankers == 2 else f"{self.engine.dialect.bit_and('__entered', pair)} = {pair}"
 
     def rival(self, ranker: int) -> str:
         """What ends the names of control's sums over the requests that it shares with this ranker."""
@@ -55,7 +53,9 @@ class InterleavedPlan:
 
     @cached_property
     def items(self) -> Stage:
-        columns = same("__unit", "__request", "__item") | {"__rankers": "BIT_OR(__bit)"}
+        columns = same("__unit", "__request", "__item") | {
+            "__rankers": f"{self.engine.dialect.bit_or}(__bit)"
+        }
         carried = [
             "__shown",
             "__p",
@@ -75,13 +75,13 @@ class InterleavedPlan:
             "__served": "SUM(__shown)",
             "__expected": "SUM(__p)",
             "__when": "MIN(__start)",
-            "__entered": "BIT_OR(__rankers)",
+            "__entered": f"{self.engine.dialect.bit_or}(__rankers)",
         }
         # One more than the last rank allows for ranks that start at 0.
-        columns["__merged"] = flag(f"SUM({flag(offers(0))}) > MAX(__rank) + 1")
+        columns["__merged"] = flag(f"SUM({flag(self._offers(0))}) > MAX(__rank) + 1")
         for ranker in range(self.rankers):
-            columns[f"__blind{ranker}"] = f"MAX({flag(f'{_CERTAIN} AND {_side(ranker)} <> 0')})"
-            columns[f"__sure{ranker}"] = f"MAX({flag(f'{_CERTAIN} AND {offers(ranker)}')})"
+            columns[f"__blind{ranker}"] = f"MAX({flag(f'{_CERTAIN} AND {self._side(ranker)} <> 0')})"
+            columns[f"__sure{ranker}"] = f"MAX({flag(f'{_CERTAIN} AND {self._offers(ranker)}')})"
         about = "A blind request holds an unshared item that was certain to be shown or hidden."
         return Stage(
             "_requests",
@@ -104,11 +104,12 @@ class InterleavedPlan:
         if requests == units:
             columns = {"*": "*", "__redrawn": "0", "__matters": "0", "__switched": "0"}
             return Stage("_credited", about, select(columns, joined), inputs)
-        item = "OVER (PARTITION BY __unit, __item)"
+        same_item = f"PARTITION BY {', '.join(map(self.engine.dialect.partition, ('__unit', '__item')))}"
+        item = f"OVER ({same_item})"
         varies = {name: f"MIN({name}) {item} <> MAX({name}) {item}" for name in ("__shown", "__rankers")}
         columns = {
             "*": "*",
-            "__place": f"row_number() OVER (PARTITION BY __unit, __item ORDER BY {_EARLIEST_FIRST})",
+            "__place": f"row_number() OVER ({same_item} ORDER BY {_EARLIEST_FIRST})",
             # Passing from one ranker to another counts too, since only the first is credited.
             "__redrawn": flag(" OR ".join(varies.values())),
             "__matters": flag(f"MIN(__rankers) {item} < {(1 << self.rankers) - 1}"),
@@ -182,7 +183,7 @@ class InterleavedPlan:
         return {"ips": "__outcome", **({"guess": "__guess"} if self.predicted else {})}
 
     def _own(self, ranker: int, met: str) -> dict[str, str]:
-        mine = f"{offers(ranker)} AND {met}"
+        mine = f"{self._offers(ranker)} AND {met}"
         sums = {
             "met": flag(met),
             "listed": flag(mine),
@@ -192,7 +193,7 @@ class InterleavedPlan:
         }
         if self.drafted:
             return sums | {"credit": when(f"__team = {ranker} AND {met}", "__outcome", "0")}
-        sums["size"] = when(mine, _share("1e0", "__served"), "0")
+        sums["size"] = when(mine, _share(self.engine.dialect.number(1), "__served"), "0")
         sums["credit"] = when(f"{mine} AND __shown = 1", _share("__outcome", "__p"), "0")
         sums["doubt"] = when(met, f"__sure{ranker}", "0")
         sums |= {f"own_{name}": when(mine, f"__weight * {sql}", "0") for name, sql in self._values.items()}
@@ -203,7 +204,7 @@ class InterleavedPlan:
     def _difference(self, ranker: int) -> dict[str, str]:
         if self.drafted:
             return {}
-        side, told = _side(ranker), f"__blind{ranker} = 0 AND {self.met(ranker)}"
+        side, told = self._side(ranker), f"__blind{ranker} = 0 AND {self.met(ranker)}"
         unshared, square = f"{told} AND {side} <> 0", "__square * __outcome * __outcome"
         sums = {name: when(told, f"{side} * __weight * {sql}", "0") for name, sql in self._values.items()}
         # The same per unit, and not per item served.

@@ -31,6 +31,7 @@ class Engine:
     """A context manager: on the way out it drops what it made and restores what it set."""
 
     dialect: Dialect
+    is_proven = True  # the conformance tests have run on the real engine
     _inlined = ""
 
     def __init__(self, options: Options) -> None:
@@ -38,7 +39,7 @@ class Engine:
         self.files: list[str] = []
         self.shown_as: dict[str, str] = {}  # what to call our temporary tables when SQL is shown
         self.log: list[Stage] = []  # the queries that the report shows
-        self._stored: dict[Stage, str] = {}
+        self._stored: dict[Stage, str | None] = {}
         self._cleanup = ExitStack()
 
     def __enter__(self) -> Self:
@@ -70,21 +71,33 @@ class Engine:
         """The rows that meet the source's `where`, with their text read as the plan needs it."""
         if source.where is None:
             return self.typed(table, source, needs)
+        return self._not_empty(self._meeting_where(table, source, needs), source)
+
+    def _with_where(self, table: Table, source: Source, needs: Needs) -> Needs:
         with located("where"):
-            uses = expressions.read(source.where, table, self.dialect).uses
-        typed = self.typed(table, source, replace(needs, roles={}).add([*needs.uses, *uses]))
+            uses = expressions.read(source.where, table, self.dialect).uses if source.where else ()
+        return replace(needs, roles={}).add([*needs.uses, *uses])
+
+    def _meeting_where(self, table: Table, source: Source, needs: Needs) -> Table:
+        assert source.where is not None
+        typed = self.typed(table, source, self._with_where(table, source, needs))
         with located("where"):
             expression = expressions.read(source.where, typed, self.dialect)
             typed = with_operands(typed, expression.columns, self.dialect)
             condition = self.condition(typed, expression)
-            if not self.any_row(typed, condition):
-                raise UndiluteError(f"no row of {table.name} meets {source.where!r}.")
-        return replace(typed, sql=f"(SELECT * FROM {typed.sql} AS source WHERE {condition})")
+        return replace(typed, sql=f"(SELECT * FROM {typed.sql} AS _source WHERE {condition})")
+
+    def _not_empty(self, table: Table, source: Source) -> Table:
+        with located("where"):
+            if not self.any_row(table, "TRUE"):
+                raise UndiluteError(f"no row of {table.name}{table.period} meets {source.where!r}.")
+        return table
 
     def type_of(self, table: Table, expression: expressions.Expression) -> ColumnType:
         if expression.column:
             return table.columns[expression.column]
-        return self.describe(select({"value": expression.sql}, f"{table.sql} AS source"))["value"]
+        [kind] = self.describe(select({"__typed": expression.sql}, f"{table.sql} AS _source")).values()
+        return kind
 
     def condition(self, table: Table, expression: expressions.Expression) -> str:
         kind, text = self.type_of(table, expression), expression.text
@@ -96,7 +109,7 @@ class Engine:
 
     def any_row(self, table: Table, condition: str) -> bool:
         """Stops at the first row that says yes."""
-        return bool(self.fetch(f"SELECT 1 FROM {table.sql} AS source WHERE {condition} LIMIT 1"))
+        return bool(self.fetch(f"SELECT 1 FROM {table.sql} AS _source WHERE {condition} LIMIT 1"))
 
     def ignores_case(self, table: Table, column: str) -> bool:
         """Whether the column's own type holds Bob and bob to be one value."""
@@ -121,9 +134,9 @@ class Engine:
     def describe(self, sql: str) -> dict[str, ColumnType]:
         raise NotImplementedError
 
-    def store(self, sql: str) -> str:
-        """A query that gives the same rows, cheaply if the engine can keep them."""
-        return sql
+    def store(self, sql: str) -> str | None:
+        """A query that gives the same rows cheaply, if the engine can keep them."""
+        return None
 
     def fetch(self, sql: str, *inputs: Stage, name: str | None = None) -> list[Row]:
         """Run a query over these stages. A named one is shown in the report."""
@@ -132,7 +145,7 @@ class Engine:
         return self._run(self._complete(sql, inputs))
 
     def _table(self, sql: str, name: str) -> Table:
-        columns = self.describe(f"SELECT * FROM {sql} AS source")
+        columns = self.describe(f"SELECT * FROM {sql} AS _source")
         return Table(
             sql,
             name,
@@ -148,8 +161,9 @@ class Engine:
         for stage in stages:
             if stage.kept and stage not in self._stored:
                 self._stored[stage] = self.store(self._complete(stage.sql, stage.inputs))
-            found |= {} if stage.kept else self._resolved(stage.inputs)
-            found[stage.name] = self._stored.get(stage, stage.sql)
+            stored = self._stored.get(stage)
+            found |= {} if stored else self._resolved(stage.inputs)
+            found[stage.name] = stored or stage.sql
         return found
 
     @staticmethod

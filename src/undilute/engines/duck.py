@@ -17,7 +17,7 @@ import numpy as np
 from undilute.engines import embedded
 from undilute.engines.base import Engine, Options, Row
 from undilute.engines.dialect import Dialect
-from undilute.engines.sql import Stage, nested, number, select
+from undilute.engines.sql import Stage, nested, select
 from undilute.errors import UndiluteError, suggestion
 from undilute.sources.expressions import one_statement
 from undilute.sources.tables import ColumnType, Needs, Table
@@ -55,7 +55,7 @@ class DuckDialect(Dialect):
         return f"timezone({self.literal(zone)}, make_timestamptz({microseconds}))"
 
     def quantiles(self, sql: str, levels: list[float]) -> str:
-        return f"quantile_cont({sql}, [{', '.join(map(number, levels))}])"
+        return f"quantile_cont({sql}, [{', '.join(map(self.number, levels))}])"
 
     def scramble(self, sql: str, seed: int) -> str:
         return f"CAST(hash(xor(hash({sql}), hash({seed}))) >> 33 AS BIGINT)"
@@ -148,7 +148,7 @@ class DuckDB(Engine):
 
     def rows(self, table: Table) -> int:
         if table.sql not in self._rows:
-            [(self._rows[table.sql],)] = self._run(f"SELECT COUNT(*) FROM {table.sql} AS source")
+            [(self._rows[table.sql],)] = self._run(f"SELECT COUNT(*) FROM {table.sql} AS _source")
         return self._rows[table.sql]
 
     def is_large(self, table: Table) -> bool:

@@ -1,21 +1,22 @@
 """Spark, classic or Connect. Only sums and bounded samples come back to the driver."""
 
 import re
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from datetime import date
-from itertools import accumulate
+from functools import cached_property
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
-from undilute.engines.base import Engine, Options, Row
-from undilute.engines.dialect import Dialect
+from undilute.engines import spark_files
+from undilute.engines.base import Options, Row
+from undilute.engines.dialect import Dialect, with_backslashes
 from undilute.engines.duck import DuckDB
-from undilute.engines.sql import Stage, number
+from undilute.engines.remote import Remote
+from undilute.engines.sql import Stage
 from undilute.errors import UndiluteError, extra
-from undilute.sources import files, locations
+from undilute.sources import locations
 from undilute.sources.expressions import one_statement
 from undilute.sources.tables import ColumnType, Needs, Table
 from undilute.spec.models import Source
@@ -29,62 +30,68 @@ _TYPES: dict[str, ColumnType] = {
     "timestamp_ntz": "timestamp",
     "timestamp": "instant",
 }
+_ZONE, _SUBSTITUTES = "spark.sql.session.timeZone", "spark.sql.variable.substitute"
+_SETTINGS = {
+    "spark.sql.parser.escapedStringLiterals": "false",
+    _SUBSTITUTES: "false",  # or a name that holds ${…} would lose it
+    # A broadcast goes through the driver, so only lists of labels may be, never a table of units.
+    "spark.sql.autoBroadcastJoinThreshold": "256k",
+    # Or every cache keeps 200 partitions, however small it is.
+    "spark.sql.optimizer.canChangeCachedPlanOutputPartitioning": "true",
+}
 _QUOTED_OR_READ = re.compile(r"'(?:[^'\\]|\\.)*'|`[^`]*`|(FROM|JOIN) (\w+)( AS \w+)?")
 
 
 class SparkDialect(Dialect):
+    """It does not depend on the session's settings, which may be refused."""
+
     name = "spark"
     string = "STRING"
+    timestamp = "TIMESTAMP_NTZ"
     _first_group = "'$1'"
 
     def quote(self, name: str) -> str:
         return "`" + name.replace("`", "``") + "`"
 
-    def literal(self, text: str) -> str:
-        return "'" + text.replace("\\", "\\\\").replace("'", "\\'") + "'"
-
-    def microseconds(self, sql: str, kind: ColumnType, zone: str) -> str:
-        # The engine sets the session's zone to the experiment's, and this cast uses it.
-        return f"unix_micros(CAST({sql} AS TIMESTAMP))"
-
-    def local_time(self, microseconds: str, zone: str) -> str:
-        return f"CAST(timestamp_micros({microseconds}) AS TIMESTAMP_NTZ)"
-
-    def days_since(self, day: date, local_time: str) -> str:
-        return f"datediff(CAST({local_time} AS DATE), DATE '{day.isoformat()}')"
-
-    def quantiles(self, sql: str, levels: list[float]) -> str:
-        return f"percentile({sql}, array({', '.join(map(number, levels))}))"
-
-    def row_id(self) -> str:
-        return "monotonically_increasing_id()"
+    def _quoted(self, text: str) -> str:
+        return with_backslashes(text).replace("${", r"$\{")
 
     def scramble(self, sql: str, seed: int) -> str:
         return f"pmod(xxhash64({sql}, {seed}), 2147483648)"
 
+    def microseconds(self, sql: str, kind: ColumnType, zone: str) -> str:
+        if kind == "instant":
+            return f"unix_micros({sql})"
+        sql = f"CAST({sql} AS TIMESTAMP_NTZ)"
+        utc = sql if zone == "UTC" else f"convert_timezone({self.literal(zone)}, 'UTC', {sql})"
+        return f"timestampdiff(MICROSECOND, {_EPOCH}, {utc})"
 
-class Spark(Engine):
-    dialect = SparkDialect()
+    def local_time(self, microseconds: str, zone: str) -> str:
+        utc = f"({_EPOCH} + INTERVAL '0.000001' SECOND * {microseconds})"
+        return utc if zone == "UTC" else f"convert_timezone('UTC', {self.literal(zone)}, {utc})"
 
-    def __init__(self, options: Options, session: Any) -> None:
-        super().__init__(options)
-        self.session = session
-        self._local: DuckDB | None = None
-        self._local_tables: set[str] = set()
+    def days_since(self, day: date, local_time: str) -> str:
+        return f"datediff(CAST({local_time} AS DATE), {self.day(day)})"
 
-    def _start(self) -> None:
-        with self._explained():
-            if isinstance(self.session, str):
-                self.session = self._own_session(self.session)
-            self._set("spark.sql.session.timeZone", self.options.zone)
-            self._set("spark.sql.parser.escapedStringLiterals", "false")
-            self._set("spark.sql.variable.substitute", "false")  # or a label that holds ${…} would lose it
-            # A broadcast goes through the driver, so only lists of labels may be, never a table of units.
-            self._set("spark.sql.autoBroadcastJoinThreshold", "256k")
-            # Or every cache keeps 200 partitions, however small it is.
-            self._set("spark.sql.optimizer.canChangeCachedPlanOutputPartitioning", "true")
+    def row_id(self) -> str:
+        return "monotonically_increasing_id()"
 
-    def _own_session(self, url: str) -> Any:
+    def quantiles(self, sql: str, levels: list[float]) -> str:
+        return f"percentile({sql}, array({', '.join(map(self.number, levels))}))"
+
+
+_EPOCH = "TIMESTAMP_NTZ '1970-01-01 00:00:00'"
+
+
+class Spark(Remote):
+    title, dialect = "Spark", SparkDialect()
+
+    def __init__(self, options: Options, given: Any) -> None:
+        super().__init__(options, given)
+        self._refused: set[str] = set()  # settings
+        self._local_tables: dict[str, list[str]] = {}  # the files behind each
+
+    def _connected(self, url: str) -> Any:
         sessions = extra("pyspark.sql", "spark").SparkSession
         builder, running = sessions.builder.appName("undilute"), sessions.getActiveSession()
         if url.startswith("sc://"):
@@ -95,35 +102,70 @@ class Spark(Engine):
             self._cleanup.callback(session.stop)
         return session
 
+    def _prepare(self) -> None:
+        for key, value in (_SETTINGS | {_ZONE: self.options.zone}).items():
+            try:
+                self._set(key, value)
+            except UndiluteError:  # as on serverless compute
+                self._refused.add(key)
+        self.is_proven = not self._refused
+
     def _set(self, key: str, value: str) -> None:
-        before = self.session.conf.get(key)
-        if before != value:
-            self._cleanup.callback(self.session.conf.set, key, before)
-            self.session.conf.set(key, value)
-
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            if not type(error).__module__.startswith(("pyspark", "py4j")):
-                raise
-            said = str(getattr(error, "java_exception", error)).strip()
-            raise UndiluteError(f"Spark: {said.splitlines()[0][:600]}") from None
-
-    def _run(self, sql: str) -> list[Row]:
         with self._explained():
-            return [tuple(row) for row in self.session.sql(sql).collect()]
+            if (before := self.client.conf.get(key)) != value:
+                self.client.conf.set(key, value)
+                self._cleanup.callback(self.client.conf.set, key, before)
+
+    @property
+    def _is_connect(self) -> bool:
+        return type(self.client).__module__.startswith("pyspark.sql.connect")
+
+    def _said(self, error: Exception) -> str:
+        return str(getattr(error, "java_exception", error))
+
+    def _frame(self, sql: str) -> Any:
+        if _SUBSTITUTES in self._refused and "${" in sql:
+            raise UndiluteError(f"Spark would drop ${{…}} from the SQL. Set {_SUBSTITUTES} to false.")
+        with self._explained():
+            return self.client.sql(sql)
+
+    def _execute(self, sql: str) -> list[Row]:
+        """Classic Spark cancels its jobs on Ctrl-C. Through Connect, that takes a tag."""
+        if not self._is_connect:
+            return [tuple(row) for row in self._frame(sql).collect()]
+        self.client.addTag(tag := self._fresh_name())
+        try:
+            return [tuple(row) for row in self._frame(sql).collect()]
+        except KeyboardInterrupt:
+            with suppress(Exception):
+                self.client.interruptTag(tag)
+            raise
+        finally:
+            self.client.removeTag(tag)
 
     def describe(self, sql: str) -> dict[str, ColumnType]:
         with self._explained():
-            return {name: _type(kind) for name, kind in self.session.sql(sql).dtypes}
+            return {name: _type(kind) for name, kind in self._frame(sql).dtypes}
 
-    def store(self, sql: str) -> str:
-        with self._explained():
-            frame = self.session.sql(sql).persist()
-            self._cleanup.callback(frame.unpersist)
-            return f"SELECT * FROM {self._view(frame)}"
+    def store(self, sql: str) -> str | None:
+        frame = self._frame(sql)
+        try:
+            with self._explained():
+                frame = self._kept(frame)
+        except UndiluteError:  # as on serverless compute
+            return None
+        self.shown_as[view := self._view(frame)] = f"(\n{sql}\n)"
+        return f"SELECT * FROM {view} AS _stored"
+
+    def _kept(self, frame: Any) -> Any:
+        """A cache brings its whole plan into each query, and a checkpoint does not. But Connect can only
+        drop a cache."""
+        if self._is_connect:
+            self._cleanup.callback(frame.persist().unpersist)
+            return frame
+        frame = frame.localCheckpoint()
+        self._cleanup.callback(frame._jdf.logicalPlan().rdd().unpersist, True)
+        return frame
 
     def _complete(self, sql: str, inputs: Iterable[Stage]) -> str:
         """Stages become subqueries. Spark finds a cache by its plan, and a WITH around it changes that."""
@@ -139,99 +181,72 @@ class Spark(Engine):
 
     def _view(self, frame: Any) -> str:
         name = self._fresh_name()
-        frame.createTempView(name)
-        self._cleanup.callback(self.session.catalog.dropTempView, name)
+        with self._explained():
+            frame.createTempView(name)
+        self._cleanup.callback(self._run, f"DROP VIEW IF EXISTS {name}")
         return name
 
     def _own_view(self, frame: Any) -> str:
         """Dropping a view also uncaches its plan, so the view of a user's frame must not be that plan."""
         return self._view(frame.selectExpr("*", f"1 AS {self._fresh_name()}"))
 
+    def _named(self, view: str, name: str, *, is_file: bool = False) -> Table:
+        self.shown_as[view] = self.dialect.quote(Path(name).stem if is_file else name)
+        return replace(self._table(view, name), is_file=is_file)
+
     def open(self, source: Source, expected: list[str]) -> Table:
         name, frame = source.table or "the query", self.options.tables.get(source.table or "")
-        with self._explained():
-            if source.query is not None:
-                written = one_statement(source.query, self.dialect)
-                stored = f"({self.store(self._with_frames(written))})"
-                self.shown_as[stored] = f"(\n{written}\n)"
-                return self._table(stored, name)
-            if hasattr(frame, "sparkSession"):
-                return self._named(self._own_view(frame), name)
-            paths = [] if frame is not None else locations.of_source(name, self.folder_of(source))
-            is_parquet = {locations.format_of(path) for path in paths} == {"parquet"}
-            if ("://" in name and not paths) or (is_parquet and self._alike(source, paths)):
-                return self._parquet(name, paths, self.folder_of(source) / name)
+        if source.query is not None:
+            return self._table(self._with_frames(one_statement(source.query, self.dialect)), name)
+        if hasattr(frame, "sparkSession"):
+            return self._named(self._own_view(frame), name)
+        paths = [] if frame is not None else locations.find(name, self.folder_of(source))
+        if frame is None and not paths and "://" in name:
+            with self._explained():
+                return self._named(self._own_view(spark_files.at_url(self.client, name)), name, is_file=True)
         if frame is None and not paths:
             return self._table(self.dialect.qualified(name), name)
-        table = self._on_driver().open(source, expected)
-        self._local_tables.add(table.sql)
+        table = self._driver.open(source, expected)
+        self._local_tables[table.sql] = paths
         self.files += paths
         return table
 
     def _with_frames(self, query: str) -> str:
-        frames = {
-            name: frame for name, frame in self.options.tables.items() if hasattr(frame, "sparkSession")
-        }
-        named = [
-            f"{self.dialect.quote(name)} AS (SELECT * FROM {self._own_view(frame)})"
-            for name, frame in frames.items()
-        ]
-        return (f"WITH {', '.join(named)} " if named else "") + f"SELECT * FROM (\n{query}\n) AS query"
+        for name, frame in self.options.tables.items():
+            if hasattr(frame, "sparkSession") and name.casefold() in query.casefold():
+                named = f"{self.dialect.quote(name)} AS (SELECT * FROM {self._own_view(frame)})"
+                query = f"WITH {named} SELECT * FROM (\n{query}\n) AS _query"
+        self.shown_as[view := self._own_view(self._frame(query))] = f"(\n{query}\n)"
+        return view
 
-    def _alike(self, source: Source, paths: list[str]) -> bool:
-        """Spark takes one file's columns for all, so local files that differ are read on the driver."""
-        columns = files.scan(self._on_driver(), paths, source, []).layout.columns.values()
-        return not source.fill and len(set(map(frozenset, columns))) <= 1
+    @cached_property
+    def _driver(self) -> DuckDB:
+        """Local files and frames are on the driver already, so DuckDB reads them by its usual rules."""
+        return self._cleanup.enter_context(DuckDB(self.options))
 
-    def _check_plain_files(self, url: str) -> None:
-        scheme, _, path = url.rstrip("/").partition("://")
-        for parent in accumulate(path.split("/"), lambda above, part: f"{above}/{part}"):
-            for kind, log in locations.TABLE_LOGS.items():
-                if self._exists(f"{scheme}://{parent}/{log}"):
-                    raise locations.not_plain_files(f"{scheme}://{parent}", kind)
+    def read(self, table: Table, source: Source, needs: Needs) -> Table:
+        if table.sql in self._local_tables:
+            table = self._sent(table, source, self._with_where(table, source, needs))
+        return super().read(table, source, needs)
 
-    def _exists(self, pattern: str) -> bool:
-        try:
-            with self._explained():
-                return bool(self.session.read.format("binaryFile").load(pattern).inputFiles())
-        except UndiluteError:
-            return False
-
-    def _parquet(self, name: str, paths: list[str], folder: Path) -> Table:
-        self.files += paths
-        if not paths:
-            self._check_plain_files(name)
-        # Spark's working folder need not be ours.
-        local = [str(Path(path).absolute()) for path in ([folder] if folder.is_dir() else paths)]
-        frame = self.session.read.parquet(*(local or [name]))
-        # Spark takes the folders ver=1.1 and ver=1.10 for one number.
-        folders = {*re.findall(r"/([^/=]+)=", unquote(path)) for path in frame.inputFiles()[:1]}
-        numbers = {one for one, kind in frame.dtypes if one in folders and _type(kind) == "float"}
-        if numbers:
-            schema = frame.withColumns({one: frame[one].cast("string") for one in numbers}).schema
-            frame = self.session.read.schema(schema).parquet(*(local or [name]))
-        return self._named(self._own_view(frame), name, is_file=True)
-
-    def _on_driver(self) -> DuckDB:
-        """Local text files and frames are on the driver already, so DuckDB reads them by its usual rules."""
-        self._local = self._local or self._cleanup.enter_context(DuckDB(self.options))
-        return self._local
+    def _sent(self, table: Table, source: Source, needs: Needs) -> Table:
+        """Executors read Parquet themselves, unless its columns need DuckDB's help."""
+        typed, paths = self._driver.typed(table, source, needs), self._local_tables[table.sql]
+        wanted = {*needs.columns, *(typed.read_as(*use) for use in needs.uses)} or {next(iter(typed.columns))}
+        with self._explained():
+            kinds = {name: typed.columns[name] for name in wanted}
+            frame = spark_files.as_it_lies(self.client, paths, kinds) if typed is table else None
+            if frame is None:
+                frame = self.client.createDataFrame(self._driver.to_arrow(typed, wanted))
+        return self._named(self._own_view(frame), table.name, is_file=table.is_file)
 
     def typed(self, table: Table, source: Source, needs: Needs) -> Table:
-        if table.sql not in self._local_tables:
-            return table
-        local = self._on_driver()
-        typed = local.typed(table, source, needs)
-        wanted = {*needs.columns, *(typed.read_as(*use) for use in needs.uses)}
-        rows = local.to_arrow(typed, wanted or list(typed.columns)[:1])
-        with self._explained():
-            return self._named(
-                self._view(self.session.createDataFrame(rows)), table.name, is_file=table.is_file
+        moments = [name for name, roles in needs.roles.items() if roles != {"time"}]
+        if _ZONE in self._refused and any(table.columns[name] == "instant" for name in moments):
+            raise UndiluteError(
+                f"Spark would read its times in another zone. Set {_ZONE} to {self.options.zone}."
             )
-
-    def _named(self, view: str, name: str, *, is_file: bool = False) -> Table:
-        self.shown_as[view] = self.dialect.quote(Path(name).stem if is_file else name)
-        return replace(self._table(view, name), is_file=is_file)
+        return table
 
 
 def _type(name: str) -> ColumnType:

@@ -39,17 +39,17 @@ def same(*names: str) -> dict[str, str]:
 
 
 def nested(sql: str, alias: str) -> str:
-    return f"(\n{sql}\n) AS {alias}"
+    """The alias gets an underscore, since on BigQuery it would hide a user's column of its name."""
+    return f"(\n{sql}\n) AS _{alias}"
 
 
 def group_by(keys: list[str]) -> str:
     return f"GROUP BY {', '.join(keys)}" if keys else ""
 
 
-def number(value: float) -> str:
-    """An exponent keeps every engine from reading the literal as a short decimal."""
-    text = repr(float(value))
-    return f"({text}{'' if 'e' in text else 'e0'})"
+def grouped(keys: dict[str, str], columns: dict[str, str], source: object) -> str:
+    """By position, since engines differ in whether a key's name means its column or its alias."""
+    return select(keys | columns, source, group_by([str(place + 1) for place in range(len(keys))]))
 
 
 def when(condition: str, value: str, otherwise: str | None = None) -> str:

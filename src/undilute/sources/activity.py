@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from datetime import date, timedelta
+from datetime import date, time, timedelta
 from itertools import pairwise
 from typing import Any
 
@@ -12,7 +12,7 @@ from undilute import threads
 from undilute.engines import arrow
 from undilute.engines.base import Engine
 from undilute.engines.duck import DuckDB
-from undilute.engines.sql import nested, number, select, when
+from undilute.engines.sql import nested, select
 from undilute.records import CHECK_ALPHA
 from undilute.sources.clocks import Clock
 from undilute.sources.tables import Table
@@ -25,6 +25,7 @@ SLOT = 15 * MINUTE  # every zone's day begins on one
 _STEPS = 1_000, SECOND, MINUTE, 5 * MINUTE, 10 * MINUTE, SLOT
 # Which of those steps a moment is on, for each column of `loops.count_steps`.
 _ON_STEPS = np.array([1, *_STEPS, 2 * SLOT])[:, None] % _STEPS == 0
+_LONGER = {7: 2 * SLOT, 6: SLOT, 5: 10 * MINUTE}  # the last of those columns, whose steps do not nest
 _EPOCH = date(1970, 1, 1)
 # A busy midnight hour may hold twice its share of an hourly log. Over three times is another kind of row.
 _EXCESS = 3
@@ -48,6 +49,14 @@ class Activity:
         """About how many rows come before each moment."""
         edges, after = np.stack([self.starts, self.starts + SLOT - 1], 1), self.rows.cumsum()
         return np.asarray(np.interp(moments, edges.ravel(), np.stack([after - self.rows, after], 1).ravel()))
+
+    @property
+    def all_at_midnight(self) -> bool:
+        """A change of the clocks can give a day two midnights, or none."""
+        if self.on_slot.sum() < self.rows.sum():
+            return False
+        first = local_days(self.starts, self.zone) > local_days(self.starts - 1, self.zone)
+        return all(values.local(int(one), self.zone).time() == time() for one in self.starts[~first])
 
     @property
     def tick(self) -> int:
@@ -115,17 +124,30 @@ class Activity:
 
 
 def read(engine: Engine, table: Table, clock: Clock) -> Activity:
-    rows = f"{table.sql} AS source"
-    moments = nested(select({"moment": clock.start(engine.dialect)}, rows), "moments")
+    dialect, rows = engine.dialect, f"{table.sql} AS _source"
+    moments = nested(select({"moment": clock.start(dialect)}, rows, dialect.fence), "moments")
     if isinstance(engine, DuckDB) and engine.is_large(table):
         found = _streamed(engine, f"SELECT moment FROM {moments}")
     else:
-        counts = ", ".join(f"COUNT({when(f'moment % {step} = 0', '1')})" for step in _STEPS)
-        sql = f"SELECT {slot_of('moment')}, COUNT(*), {counts} FROM {moments} WHERE moment IS NOT NULL"
-        found = np.array(engine.fetch(f"{sql} GROUP BY 1 ORDER BY 1"), np.int64)
+        found = _counted(engine, moments)
     slots, counted, *on_step, on_slot = found.reshape(-1, 2 + len(_STEPS)).T
     totals = {step: int(count.sum()) for step, count in zip(_STEPS, on_step, strict=False)}
     return Activity(clock.zone, slots * SLOT, counted, on_slot, totals)
+
+
+def _counted(engine: Engine, moments: str) -> Array:
+    """Rows of a slot, its moments, and how many of them are on each step."""
+    dialect = engine.dialect
+    # Few moments are on a minute, so the longer steps are seldom tried.
+    off = (
+        f"WHEN {dialect.remainder('moment', str(step))} <> 0 THEN {i}" for i, step in enumerate(_STEPS[:4])
+    )
+    longer = (f"WHEN {dialect.remainder('moment', str(step))} = 0 THEN {i}" for i, step in _LONGER.items())
+    slot = f"CAST(FLOOR(moment / {dialect.number(SLOT)}) AS BIGINT)"
+    kind = f"CASE {' '.join([*off, *longer])} ELSE 4 END"
+    found = engine.fetch(f"SELECT {slot}, {kind}, COUNT(*) FROM {moments} GROUP BY 1, 2")
+    slots, kinds, rows = np.array([one for one in found if one[0] is not None], np.int64).reshape(-1, 3).T
+    return _by_step(np.column_stack([slots, np.eye(len(_ON_STEPS), dtype=np.int64)[kinds] * rows[:, None]]))
 
 
 def _streamed(engine: DuckDB, sql: str) -> Array:
@@ -146,7 +168,11 @@ def _streamed(engine: DuckDB, sql: str) -> Array:
         found.append(more)
         if sum(map(len, found)) > 2 * len(found[0]) + 2**16:
             found = [_by_slot(np.vstack(found))]
-    slots, counts = np.hsplit(_by_slot(np.vstack(found)), [1])
+    return _by_step(np.vstack(found))
+
+
+def _by_step(rows: Array) -> Array:
+    slots, counts = np.hsplit(_by_slot(rows), [1])
     return np.column_stack([slots, counts.sum(1), counts @ _ON_STEPS])
 
 
@@ -154,10 +180,6 @@ def _by_slot(rows: Array) -> Array:
     """One row for each slot that has any moment."""
     slots, places = np.unique((rows := rows[rows[:, 1:].any(1)])[:, 0], return_inverse=True)
     return np.column_stack([slots, *(np.bincount(places, one).astype(np.int64) for one in rows[:, 1:].T)])
-
-
-def slot_of(moment: str, length: int = SLOT) -> str:
-    return f"CAST(FLOOR({moment} / {number(length)}) AS BIGINT)"
 
 
 def local_days(moments: Array, zone: str) -> Array:

@@ -78,7 +78,7 @@ def _with(engine: Engine, experiment: Experiment, ours: IdColumn, source: Source
     own_id, their_id = (ids.identifier(engine, one, [ours, theirs]) for one in (ours, theirs))
     columns = dict.fromkeys(*(name, table.read_as(name, role)) for name, role in wanted)
     listed = {"undilute_id": their_id} | same(*map(quote, columns))
-    rows = nested(select(listed, f"{table.sql} AS source", f"WHERE {their_id} IS NOT NULL"), "listed")
+    rows = nested(select(listed, f"{table.sql} AS _source", f"WHERE {their_id} IS NOT NULL"), "listed")
     if repeated := engine.fetch(
         f"SELECT undilute_id FROM {rows} GROUP BY 1 HAVING COUNT(*) > 1 ORDER BY 1 LIMIT 1"
     ):
@@ -86,7 +86,7 @@ def _with(engine: Engine, experiment: Experiment, ours: IdColumn, source: Source
             f"{table.name} has several rows for {unit} {str(repeated[0][0])!r}. Keep one row per unit, with "
             "`where` or a `query`."
         )
-    keyed = nested(select({"*": "*", "undilute_own": own_id}, f"{ours.table.sql} AS source"), "assigned")
+    keyed = nested(select({"*": "*", "undilute_own": own_id}, f"{ours.table.sql} AS _source"), "assigned")
     if not engine.fetch(f"SELECT 1 FROM {keyed} JOIN {rows} ON undilute_own = undilute_id LIMIT 1"):
         raise UndiluteError(f"no {unit} of {table.name} is an assigned unit's. Check `unit`.")
     kinds = ours.table.columns | {name: table.columns[name] for name in columns}
@@ -124,6 +124,6 @@ def _stratifying(engine: Engine, table: Table, name: str) -> str:
         return number
     [(numbers, texts)] = engine.fetch(
         f"SELECT COUNT(DISTINCT {quote(number)}), COUNT(DISTINCT {quote(text)}) "
-        f"FROM {table.sql} AS source WHERE {quote(number)} IS NOT NULL"
+        f"FROM {table.sql} AS _source WHERE {quote(number)} IS NOT NULL"
     )
     return text if numbers < texts <= limits.STRATA else number

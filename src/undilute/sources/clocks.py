@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 
 from undilute.engines.base import Engine
 from undilute.engines.dialect import Dialect
-from undilute.engines.sql import nested, when
+from undilute.engines.sql import nested, select, when
 from undilute.errors import UndiluteError
 from undilute.sources.tables import ColumnType, Table, cleaned
 from undilute.spec import values
 from undilute.spec.values import DAY, HOUR, MINUTE, SECOND
+lazy from undilute.sources.activity import Activity
 
 # A count since 1970 shows its step by its size: these ranges cover the years 1973 to 2286 and do not overlap.
 _STEPS = {1e8: 1e6, 1e11: 1e3, 1e14: 1.0, 1e17: 1e-3}
@@ -37,7 +38,8 @@ class Clock:
         step = self.microseconds_per_step
         if self.kind == "integer" and step >= 1:
             return f"(CAST({column} AS BIGINT) * {int(step)})"
-        return f"CAST(FLOOR({dialect.without_nan(dialect.as_double(column))} * {step}) AS BIGINT)"
+        count = dialect.without_nan(dialect.as_double(column))
+        return f"CAST(FLOOR({count} * {dialect.number(step)}) AS BIGINT)"
 
     def local(self, dialect: Dialect) -> str:
         if self.kind in ("date", "timestamp"):
@@ -45,12 +47,13 @@ class Clock:
         return dialect.local_time(self.start(dialect), self.zone)
 
     def at_midnight(self, dialect: Dialect) -> str:
-        return f"{self.local(dialect)} = CAST(CAST({self.local(dialect)} AS DATE) AS TIMESTAMP)"
+        return dialect.is_midnight(self.local(dialect))
 
     def grids(self, step: int, dialect: Dialect) -> list[str]:
         """Each way to fall on this step. Hours may be UTC's or the zone's, half an hour apart in India."""
         origins = sorted({0, values.offset(self.zone) % HOUR % step if step < DAY else 0})
-        return [f"({self.start(dialect)} + {origin}) % {min(step, DAY)} = 0" for origin in origins]
+        moments = (f"({self.start(dialect)} + {origin})" for origin in origins)
+        return [f"{dialect.remainder(moment, str(min(step, DAY)))} = 0" for moment in moments]
 
     def on_step(self, step: int, dialect: Dialect) -> str:
         return " OR ".join(self.grids(step, dialect))
@@ -93,12 +96,11 @@ def as_stored(engine: Engine, table: Table, column: str, zone: str) -> Clock:
     return clock
 
 
-def read(engine: Engine, table: Table, column: str, zone: str, resolution: str | None = None) -> Clock:
+def resolved(engine: Engine, table: Table, clock: Clock, activity: Activity, resolution: str | None) -> Clock:
     """A declared resolution has the last word. Otherwise a column of nothing but midnights holds days."""
-    clock = as_stored(engine, table, column, zone)
-    step = values.duration(resolution) if resolution else DAY
+    column, step = clock.column, values.duration(resolution) if resolution else DAY
     # pandas and spreadsheets store a date as its midnight, which must not pass for a time of day.
-    if step == DAY and (clock.daily or _all_rows(engine, table, clock.at_midnight(engine.dialect))):
+    if step == DAY and (clock.daily or activity.all_at_midnight):
         return replace(clock, daily=True)
     if resolution is None:
         return clock
@@ -106,19 +108,14 @@ def read(engine: Engine, table: Table, column: str, zone: str, resolution: str |
         raise UndiluteError(f"{column!r} holds dates, so its `resolution` cannot be under a day.")
     clock = replace(clock, daily=False, declared=step)
     unrounded = f"{clock.last(engine.dialect)} = {clock.start(engine.dialect)}"
-    if step > SECOND and _all_rows(engine, table, unrounded):
+    if step > SECOND and not engine.any_row(table, f"NOT ({unrounded})"):
         raise UndiluteError(f"no time in {column!r} is rounded down to its `resolution` of {resolution}.")
     return clock
 
 
-def _all_rows(engine: Engine, table: Table, condition: str) -> bool:
-    """Stops at the first row that says no, which is usually the first row."""
-    return not engine.any_row(table, f"NOT ({condition})")
-
-
 def _step(engine: Engine, table: Table, column: str) -> float:
     sql = cleaned(table, column, engine.dialect)
-    [(low, high)] = engine.fetch(f"SELECT MIN({sql}), MAX({sql}) FROM {table.sql} AS source")
+    [(low, high)] = engine.fetch(f"SELECT MIN({sql}), MAX({sql}) FROM {table.sql} AS _source")
     spelled_out = low is not None and all(_YEAR_FIRST.fullmatch(f"{end:.0f}") for end in (low, high))
     for smallest, step in _STEPS.items():
         if low is None or (smallest <= low <= high < 100 * smallest and not spelled_out):
@@ -132,10 +129,8 @@ def _step(engine: Engine, table: Table, column: str) -> float:
 def extreme(engine: Engine, table: Table, clock: Clock, function: str) -> int | None:
     """The MIN or MAX time. It is taken before conversion, so a file's own statistics can answer."""
     column = engine.dialect.quote(clock.column)
-    found = (
-        f"SELECT {function}({cleaned(table, clock.column, engine.dialect)}) AS {column} FROM {table.sql} AS "
-        "source"
-    )
+    value = f"{function}({cleaned(table, clock.column, engine.dialect)})"
+    found = select({column: value}, f"{table.sql} AS _source")
     [(time,)] = engine.fetch(f"SELECT {clock.start(engine.dialect)} FROM {nested(found, 'extreme')}")
     return None if time is None else int(time)
 

@@ -1,8 +1,9 @@
 """Ids in a form that is the same in every source, and the placeholders that only look like ids."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from undilute.engines.base import Engine
+from undilute.engines.dialect import Dialect
 from undilute.engines.sql import nested, when
 from undilute.errors import UndiluteError
 from undilute.sources.tables import ColumnType, Table, cleaned
@@ -38,15 +39,15 @@ def identifier(engine: Engine, column: IdColumn, peers: list[IdColumn]) -> str:
         return dialect.as_text(sql, column.kind)
     text = _text(engine, column)
     if kinds & {"integer", "float"} and _is_padded(engine, column):
-        number = f"CAST(CAST(NULLIF({text}, '') AS DECIMAL(38, 0)) AS {dialect.string})"
-        return when(_only(text, _DIGITS), number, text)
+        number = f"CAST(CAST(NULLIF({text}, '') AS {dialect.long_number}) AS {dialect.string})"
+        return when(dialect.made_of(text, _DIGITS), number, text)
     # Trimming is slow, and few ids need it.
     untidy = f"{text} LIKE '%.0' OR {text} LIKE ' %' OR {text} LIKE '% ' OR {text} = ''"
     tidy = when(untidy, dialect.without_point_zero(f"NULLIF(TRIM({text}), '')"), text)
     if any(engine.ignores_case(peer.table, peer.name) for peer in peers):
         return f"LOWER({tidy})"
-    if engine.any_row(peers[0].table, _is_uuid(_text(engine, peers[0]))):
-        return when(_is_uuid(text), f"LOWER({tidy})", tidy)
+    if engine.any_row(peers[0].table, _is_uuid(_text(engine, peers[0]), dialect)):
+        return when(_is_uuid(text, dialect), f"LOWER({tidy})", tidy)
     return tidy
 
 
@@ -54,27 +55,24 @@ def _text(engine: Engine, column: IdColumn) -> str:
     return f"CAST({engine.dialect.quote(column.name)} AS {engine.dialect.string})"
 
 
-def _only(text: str, characters: str) -> str:
-    return f"TRANSLATE({text}, '{characters}', '') = ''"
-
-
-def _is_uuid(text: str) -> str:
+def _is_uuid(text: str, dialect: Dialect) -> str:
     """Its letter case means nothing, and iOS writes it in capitals."""
     dashed = f"{text} LIKE '%________-____-____-____-____________%'"
-    bare = when(f"LENGTH({text}) = 32", _only(text, "0123456789abcdefABCDEF"), "FALSE")
+    bare = when(f"LENGTH({text}) = 32", dialect.made_of(text, "0123456789abcdefABCDEF"), "FALSE")
     return when(f"LENGTH({text}) >= 36", dashed, bare)
 
 
 def _is_padded(engine: Engine, column: IdColumn) -> bool:
     """Digits filled with zeros to one width, which a column of numbers has no way to keep."""
     text = _text(engine, column)
-    source = f"{column.table.sql} AS source WHERE {text} LIKE '0_%' AND {_only(text, _DIGITS)}"
+    all_digits = engine.dialect.made_of(text, _DIGITS)
+    source = f"{column.table.sql} AS _source WHERE {text} LIKE '0_%' AND {all_digits}"
     padded = engine.fetch(f"SELECT LENGTH({text}) FROM {source} LIMIT 1")
     if not padded or padded[0][0] > 38:
         return False
     [(digits,)] = padded
     width = f"LENGTH({text}) = {digits} OR (LENGTH({text}) BETWEEN {digits} AND 38 AND {text} NOT LIKE '0%')"
-    return not engine.any_row(column.table, f"{text} <> '' AND {_only(text, _DIGITS)} AND NOT ({width})")
+    return not engine.any_row(column.table, f"{text} <> '' AND {all_digits} AND NOT ({width})")
 
 
 def _check_float(engine: Engine, column: IdColumn, sql: str, *, meets_text: bool) -> None:
@@ -92,9 +90,9 @@ def _are_rounded(engine: Engine, table: Table, sql: str) -> bool:
         return False
     if engine.any_row(table, f"ABS({sql}) > {2**53}"):
         return True
-    if engine.any_row(table, f"{engine.dialect.as_double(f'CAST({sql} AS REAL)')} <> {sql}"):
+    if engine.any_row(table, f"NOT ({engine.dialect.fits_32_bits(sql)})"):
         return False
-    long_ids = f"SELECT DISTINCT {sql} FROM {table.sql} AS source WHERE ABS({sql}) > {2**24} LIMIT 30"
+    long_ids = f"SELECT DISTINCT {sql} FROM {table.sql} AS _source WHERE ABS({sql}) > {2**24} LIMIT 30"
     return len(engine.fetch(long_ids)) == 30
 
 
@@ -107,7 +105,7 @@ class Placeholders:
 
 
 def placeholders(engine: Engine, column: IdColumn, *, sentinels: bool) -> Placeholders | None:
-    dialect, source = engine.dialect, f"{column.table.sql} AS source"
+    dialect, source = engine.dialect, f"{column.table.sql} AS _source"
     quoted, text = dialect.quote(column.name), _text(engine, column)
     if column.kind == "text":
         words = ", ".join(map(dialect.literal, _PLACEHOLDERS + _SENTINELS))
@@ -129,5 +127,5 @@ def placeholders(engine: Engine, column: IdColumn, *, sentinels: bool) -> Placeh
 
 
 def without(table: Table, found: Placeholders) -> Table:
-    rows = f"(SELECT * FROM {table.sql} AS source WHERE NOT {found.condition})"
-    return Table(rows, table.name, table.columns, table.is_file)
+    rows = f"(SELECT * FROM {table.sql} AS _source WHERE NOT {found.condition})"
+    return replace(table, sql=rows)

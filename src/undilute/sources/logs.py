@@ -3,7 +3,7 @@
 Our own columns start with two underscores and our stages with one, so they cannot hide the user's.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 
 from undilute.columns import ONE, Column
@@ -92,7 +92,13 @@ class Log:
         return fires_in_sessions or any(measure.per_session for measure in self.measures)
 
 
-def rows(log: Log, dialect: Dialect, *, raw: bool = False) -> Stage:
+def fired_rows(log: Log, dialect: Dialect) -> Stage:
+    every = rows(replace(log, stage=f"{log.stage}__any"), dialect, fenced=False)
+    sql = f"SELECT * FROM {every} WHERE {log.fired} {dialect.fence}"
+    return Stage(f"{log.stage}_fired", "The rows that meet the trigger's condition.", sql, (every,))
+
+
+def rows(log: Log, dialect: Dialect, *, raw: bool = False, fenced: bool = True) -> Stage:
     """`raw` leaves NaN in the columns that are used as they are, since most have none."""
     columns = {
         dialect.quote(name): dialect.quote(name) if raw else cleaned(log.table, name, dialect)
@@ -104,12 +110,13 @@ def rows(log: Log, dialect: Dialect, *, raw: bool = False) -> Stage:
         ours |= {"__start": log.clock.start(dialect), "__time": log.clock.last(dialect)}
         ours |= {"__latest": log.clock.latest(dialect)} if log.clock.doubted else {}
     columns |= {name: sql for name, sql in ours.items() if sql}
-    sql = select(columns or {"__one": "1"}, f"{log.table.sql} AS source")
+    sql = select(columns or {"__one": "1"}, f"{log.table.sql} AS _source", dialect.fence if fenced else "")
     if log.id:
         # Ordering by every column makes the row that counts the same in any row order.
         first = ["__time"] if log.clock else []
         sortable = [name for name in columns if log.table.columns.get(name[1:-1]) != "other"]
         order = ", ".join(f"{name} NULLS LAST" for name in dict.fromkeys(first + sortable))
-        repeat = f"(__id IS NOT NULL AND row_number() OVER (PARTITION BY __id ORDER BY {order}) > 1)"
+        place = f"row_number() OVER (PARTITION BY {dialect.partition('__id')} ORDER BY {order})"
+        repeat = f"(__id IS NOT NULL AND {place} > 1)"
         sql = select({"*": "*", "__repeat": repeat}, nested(sql, "numbered"))
     return Stage(f"{log.stage}_rows", f"The rows of [{log.key}]. Times are microseconds since 1970.", sql)

@@ -16,7 +16,7 @@ from undilute.sources.repeats import Repeats
 from undilute.sources.tables import NUMERIC, Needs, Role, Table, cleaned
 from undilute.spec.load import located
 from undilute.spec.models import Experiment, Metric, Source
-lazy from undilute.sources import activity, attributes, clocks, expressions, ids, repeats
+lazy from undilute.sources import activity, attributes, clocks, expressions, ids, repeats, scans
 lazy from undilute.sources.ids import IdColumn, Placeholders
 
 
@@ -66,8 +66,10 @@ def open_events(engine: Engine, experiment: Experiment) -> list[Log]:
 
 def _open_all(openers: list[_Opener]) -> list[Log]:
     """Ids and clocks are set against the other sources', so each step waits for all of them."""
+    assignments = None
     for opener in openers:
-        opener.open()
+        opener.open(assignments)
+        assignments = assignments if opener.name else opener.log
     for opener in openers:
         opener.match_ids(openers)
         opener.read_expressions()
@@ -106,12 +108,16 @@ class _Opener:
         self.placeholders: dict[str, Placeholders] = {}
         self.possible_ids: list[str] = []  # of assignments that name no unit
 
-    def open(self) -> None:
+    def open(self, assignments: Log | None) -> None:
         plain = [text for metric in self.metrics.values() for text in metric.expressions]
         with located(self.key):
             self.table = self.engine.open(self.source, [*self.named.values(), *plain])
         needs = self._needs()
         with located(self.key):
+            if self.name and assignments:
+                needs = scans.of_events(
+                    needs, self.experiment, self.name, self.source, self.table, assignments
+                )
             self.table = self.engine.read(self.table, self.source, needs)
         self.named = {key: self.table.read_as(name, _role_of(key)) for key, name in self.named.items()}
         if self.name is None and "unit" in self.named and (found := self._placeholders("unit")):
@@ -121,9 +127,15 @@ class _Opener:
         if time := self.named.get("time"):
             with located(f"{self.key}.time"):
                 zone = self.experiment.window.timezone
-                self.log.clock = clocks.read(self.engine, self.table, time, zone, self.source.resolution)
-                read = partial(activity.read, self.engine, self.table, self.log.clock)
-                self.log.activity = self.engine.remembered((self.table.sql, self.log.clock), read)
+                clock, resolution = (
+                    clocks.as_stored(self.engine, self.table, time, zone),
+                    self.source.resolution,
+                )
+                read = partial(activity.read, self.engine, self.table, clock)
+                self.log.activity = self.engine.remembered((self.table.sql, clock), read)
+                self.log.clock = clocks.resolved(
+                    self.engine, self.table, clock, self.log.activity, resolution
+                )
 
     def _needs(self) -> Needs:
         needs = Needs()

@@ -46,7 +46,7 @@ def find(engine: Engine, log: Log, columns: list[str]) -> Repeats | None:
 
 def identical_rows(engine: Engine, table: Table) -> int:
     columns = ", ".join(engine.dialect.quote(name) for name, kind in table.columns.items() if kind != "other")
-    copies = f"SELECT COUNT(*) - 1 AS copies FROM {table.sql} AS source GROUP BY {columns}"
+    copies = f"SELECT COUNT(*) - 1 AS copies FROM {table.sql} AS _source GROUP BY {columns}"
     [(repeats,)] = engine.fetch(f"SELECT SUM(copies) FROM {nested(copies, 'counted')}")
     return int(repeats)
 
@@ -55,7 +55,7 @@ def _repeated(engine: Engine, log: Log, column: str) -> dict[str | None, int]:
     """Among the first rows, how many ids repeat within each variant, and under None, across them."""
     variant = f"CAST({log.variant} AS {engine.dialect.string})"
     columns = {"id": engine.dialect.quote(column), "variant": variant}
-    rows = nested(select(columns, f"{log.table.sql} AS source", f"LIMIT {_SAMPLE}"), "first_rows")
-    only = {"variant": when("MIN(variant) = MAX(variant)", "MIN(variant)")}
+    rows = nested(select(columns, f"{log.table.sql} AS _source", f"LIMIT {_SAMPLE}"), "first_rows")
+    only = {"own": when("MIN(variant) = MAX(variant)", "MIN(variant)")}
     ids = select(only, rows, "WHERE id IS NOT NULL GROUP BY id HAVING COUNT(*) > 1")
-    return dict(engine.fetch(f"SELECT variant, COUNT(*) FROM {nested(ids, 'ids')} GROUP BY variant"))
+    return dict(engine.fetch(f"SELECT own, COUNT(*) FROM {nested(ids, 'ids')} GROUP BY own"))

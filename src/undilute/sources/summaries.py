@@ -35,7 +35,7 @@ def read(engine: Engine, source: Source) -> dict[str | None, Summaries]:
         spell = dialect.as_text if role == "label" else dialect.as_double
         columns.append(spell(cleaned(table, column, dialect), table.columns[column]) if column else "NULL")
     rows = engine.fetch(
-        f"SELECT {', '.join(columns)} FROM {table.sql} AS source LIMIT {limits.SUMMARY_ROWS + 1}"
+        f"SELECT {', '.join(columns)} FROM {table.sql} AS _source LIMIT {limits.SUMMARY_ROWS + 1}"
     )
     limits.at_most(limits.SUMMARY_ROWS, len(rows), "rows of summaries")
     found: dict[str | None, Summaries] = {}

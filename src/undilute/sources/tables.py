@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from datetime import date
 from typing import Literal
 
 from undilute.errors import UndiluteError, suggestion
@@ -22,6 +23,7 @@ class Table:
     name: str  # what the user calls it
     columns: dict[str, ColumnType]
     is_file: bool = False
+    period: str = ""  # in words, where only some days are read
 
     def lookup(self, name: str) -> str | None:
         """The column's own spelling. Letter case and outer spaces do not count."""
@@ -47,6 +49,18 @@ def twin(column: str, role: Role) -> str:
     return f"{column} as {role}"
 
 
+@dataclass(frozen=True)
+class Period:
+    """The days outside which a source's rows do not matter."""
+
+    column: str
+    first: date | None
+    stop: date | None
+
+    def __str__(self) -> str:
+        return (f" from {self.first}" if self.first else "") + (f" before {self.stop}" if self.stop else "")
+
+
 @dataclass
 class Needs:
     """How the plan uses a source's columns, which decides how their text is read."""
@@ -54,6 +68,8 @@ class Needs:
     roles: dict[str, set[Role]] = field(default_factory=dict)
     spare: set[str] = field(default_factory=set)  # passed on as they come, though no number depends on them
     lenient: bool = False  # leave an unclear column as text, when it is only being looked at
+    period: Period | None = None
+    two_scans: bool = False  # are enough: one for its times, and one that adds it up
 
     def add(self, uses: Iterable[tuple[str, Role]]) -> Needs:
         for column, role in uses:
@@ -87,4 +103,6 @@ def with_operands(table: Table, names: Iterable[str], dialect: Dialect) -> Table
     """Where these columns hold NaN they are missing, and so not larger than every number."""
     floats = {name: operand(table, name, dialect) for name in names if table.columns[name] == "float"}
     listed = (f"{floats.get(name, dialect.quote(name))} AS {dialect.quote(name)}" for name in table.columns)
-    return replace(table, sql=f"(SELECT {', '.join(listed)} FROM {table.sql} AS source)") if floats else table
+    return (
+        replace(table, sql=f"(SELECT {', '.join(listed)} FROM {table.sql} AS _source)") if floats else table
+    )

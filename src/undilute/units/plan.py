@@ -1,5 +1,6 @@
 """What to add up for each unit, as data. The rules of time stand here, and an executor only applies them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cached_property
@@ -12,7 +13,7 @@ from undilute.metrics.windows import HISTORY, LIVE, Part, Parts, Span, earliest
 from undilute.sources.logs import Log, Measure, given, given_condition
 from undilute.sources.opening import Sources
 from undilute.sources.variants import Variants
-from undilute.spec.models import Experiment, MetricWindow
+from undilute.spec.models import Experiment
 from undilute.spec.values import SECOND
 from undilute.units.ending import Ending
 
@@ -284,9 +285,16 @@ class UnitPlan:
         }
         return SourcePlan(log, tuple(part for part in Part if present[part]), cuts, until, shares)
 
-    def narrowed(self, experiment: Experiment, window: MetricWindow) -> UnitPlan:
-        """For the metrics of one window. Other sources stay for their history."""
-        names = experiment.by_window[window]
+    @property
+    def width(self) -> int:
+        """About how many columns its widest stage has."""
+        return (
+            sum(len(one.columns) for one in self.added) + 2 * len(self.flat) + len([*self.sources.attributes])
+        )
+
+    def narrowed(self, experiment: Experiment, names: Sequence[str]) -> UnitPlan:
+        """For some metrics of one window. Other sources stay for their history."""
+        window = experiment.window_of(names[0])
         measured = experiment.measured(names)
         own, *events = (
             replace(log, measures=[one for one in log.measures if one.name in measured])

@@ -91,11 +91,11 @@ def _status(plan: UnitPlan) -> str:
 def near_triggers(
     log: Log, rows: Stage, dialect: Dialect, lead: int, within: int, *, one_row_each: bool
 ) -> Stage:
-    own = logs.rows(replace(log, stage=f"{log.stage}__near", id=None), dialect)
+    own = logs.fired_rows(replace(log, stage=f"{log.stage}__near", id=None), dialect)
     entry, grouping = ("__start", "") if one_row_each else ("MIN(__start)", " GROUP BY __unit")
     sql = f"""SELECT __who, __at, __entry - __at AS __lag
-FROM (SELECT __unit, {entry} - {lead} AS __entry FROM {rows}{grouping}) AS entries
-JOIN (SELECT __unit AS __who, __start AS __at, __time AS __last FROM {own} WHERE {log.fired}) AS fired
+FROM (SELECT __unit, {entry} - {lead} AS __entry FROM {rows}{grouping}) AS _entered
+JOIN (SELECT __unit AS __who, __start AS __at, __time AS __last FROM {own}) AS _fired
   ON __unit = __who
 WHERE __last < __entry AND __entry - __at <= {within}"""
     return Stage("_near", "Each trigger that shortly precedes its unit's assignment.", sql, (rows, own))

@@ -2,7 +2,7 @@
 
 from datetime import date
 
-from undilute.engines.sql import Stage, flag, nested, same, select, when
+from undilute.engines.sql import Stage, flag, grouped, nested, same, select, when
 from undilute.units.sql import render
 from undilute.units.sql.units import Stages
 from undilute.units.table import in_half
@@ -32,7 +32,10 @@ class DayStages:
 
     def _daily(self) -> Stage:
         missing = self.dialect.as_double("NULL")
-        nothing = {name: "0" if counted.tally.adds else missing for name, counted in self.growing.items()}
+        nothing = {
+            name: self.dialect.as_double("0") if counted.tally.adds else missing
+            for name, counted in self.growing.items()
+        }
         changes = [select({"__key": "__key", "__day": self._entry} | nothing, self.units)]
         if self.plan.trigger_is_timed:
             day = {"__key": "__key", "__day": self._day("__first")}
@@ -44,29 +47,25 @@ class DayStages:
                 if name in self.growing
             }
             if values:
-                columns = {name: render.value(column, self.dialect) for name, column in values.items()}
+                columns = {name: self.dialect.as_double(placed.sql(one)) for name, one in values.items()}
                 day = {"__key": "__key", "__day": self._day("__time")}
                 changes.append(select(day | nothing | columns, parts, "WHERE __left_out = 0 AND __era = 0"))
         sums = {name: self.dialect.as_double(self._merged(name, name)) for name in self.growing}
-        sql = select(
-            same("__key", "__day") | sums,
-            nested("\nUNION ALL\n".join(changes), "changes"),
-            "GROUP BY __key, __day",
-        )
+        sql = grouped(same("__key", "__day"), sums, nested("\nUNION ALL\n".join(changes), "changes"))
         about = "Totals per unit and day. Entering and triggering change a unit's state too."
         return Stage("_daily", about, sql, (self.units, *self.stages.parts), kept=True)
 
     def states(self) -> Stage:
-        window = "PARTITION BY __key ORDER BY __day"
+        window = f"PARTITION BY {self.dialect.partition('__key')} ORDER BY __day"
         running = {
             name: f"{self._merged(name, name)} OVER ({window} ROWS UNBOUNDED PRECEDING)"
             for name in self.growing
         }
-        until = f"COALESCE(LEAD(__day) OVER ({window}), {self.days})"
+        until = f"COALESCE({self.dialect.following('__day')} OVER ({window}), {self.days})"
         so_far = select({"__whose": "__key", "__day": "__day", "__until": until} | running, self.daily)
         added = (name for source in self.plan.added for name in source.columns.values())
         columns = same("__key", "__until", *self.stages.fixed_columns(), *added)
-        columns |= {name: f"so_far.{name}" for name in self.growing} | {
+        columns |= {name: f"_so_far.{name}" for name in self.growing} | {
             "__from": f"GREATEST(__day, {self._entry})"
         }
         if self.plan.firing:

@@ -5,11 +5,12 @@ from functools import cached_property
 
 from undilute.columns import Column
 from undilute.engines.dialect import Dialect
-from undilute.engines.sql import Stage, flag, group_by, nested, same, select, when
+from undilute.engines.sql import Stage, flag, grouped, nested, same, select, when
+from undilute.sources import logs
 from undilute.sources.logs import Measure
 from undilute.units.plan import UnitPlan
 from undilute.units.sql import render
-lazy from undilute.units.placing import CAN_TRIGGER, SESSION, TRIGGERS, Placing
+lazy from undilute.units.placing import CAN_TRIGGER, LEFT_OUT, SESSION, TRIGGERS, Placing
 
 
 @dataclass(frozen=True)
@@ -26,17 +27,23 @@ class Placed(Placing):
     @cached_property
     def stage(self) -> Stage:
         log = self.source.log
-        columns = same("logged.*", "__key", *(["__since"] if self.source.cuts else []))
-        columns |= {name: self.sql(one) for name, one in self.row_columns.items()}
-        joined = f"{self.rows} AS logged LEFT JOIN {self.assigned} ON logged.__unit = {self.assigned}.__unit"
-        about = "Each row with its unit's key, and whether it is history or why it is left out."
-        placed = Stage(f"{log.stage}_placed", about, select(columns, joined), (self.rows, self.assigned))
+        placed = self.placed(self.rows, f"{log.stage}_placed")
         return self._sessions(placed) if log.by_session else placed
+
+    def placed(self, rows: Stage, name: str) -> Stage:
+        columns = same("_row.*", "__key", *(["__since"] if self.source.cuts else []))
+        columns |= {name: self.sql(one) for name, one in self.row_columns.items()}
+        joined = f"{rows} AS _row LEFT JOIN {self.assigned} ON _row.__unit = {self.assigned}.__unit"
+        about = "Each row with its unit's key, and whether it is history or why it is left out."
+        return Stage(name, about, select(columns, joined, self.dialect.fence), (rows, self.assigned))
 
     def _sessions(self, placed: Stage) -> Stage:
         log, unit = self.source.log, when(render.condition(CAN_TRIGGER, self.dialect), "__key")
         keys = {"__key": unit, "__session": self.sql(SESSION.only(self.gathered))}
-        columns = keys | same("__left_out")
+        keys |= same("__left_out")
+        apart = (one for one in self.apart + self.alone if one != LEFT_OUT)
+        keys |= {f"__apart{place}": self.sql(one) for place, one in enumerate(apart)}
+        columns = {}
         for name, tally in self.session_columns.items():
             total = render.aggregate(tally, self.dialect)
             columns[name] = f"COALESCE({total}, 0)" if tally.function == "sum" else total
@@ -45,7 +52,7 @@ class Placed(Placing):
             if measure.where:
                 columns[f"__{measure.prefix}_rows"] = f"COUNT({when(measure.where, '1')})"
         about = "A row per session. One that spans the assignment is cut there, and a loose row stands alone."
-        sql = select(columns, placed, group_by([*keys.values(), *map(self.sql, self.apart + self.alone)]))
+        sql = grouped(keys, columns, placed)
         return Stage(f"{log.stage}_sessions", about, sql, (placed,), kept=bool(log.fired))
 
 
@@ -65,8 +72,11 @@ def triggers(placed: list[Placed], plan: UnitPlan, assigned: Stage) -> Triggers 
         return Triggers(Stage("_triggered", about, sql, (assigned,)), assigned)
     [own] = [one for one in placed if one.source.log.fired]
     first = {"__whose": "__key", "__first": "MIN(__start)" if plan.firing.clock else "0"}
-    sql = select(first, own.stage, f"WHERE {render.condition(TRIGGERS, own.dialect)}", "GROUP BY __key")
-    return Triggers(Stage("_triggered", about, sql, (own.stage,), kept=True), own.stage)
+    pieces, log = own.stage, own.source.log
+    if not (log.by_session or log.is_assignments):  # few rows fire, and only those need placing
+        pieces = own.placed(logs.fired_rows(log, own.dialect), f"{log.stage}_fired_placed")
+    sql = select(first, pieces, f"WHERE {render.condition(TRIGGERS, own.dialect)}", "GROUP BY __key")
+    return Triggers(Stage("_triggered", about, sql, (pieces,), kept=True), pieces)
 
 
 def parted(placed: Placed, fired: Triggers | None, previous: Stage | None) -> Stage:
@@ -74,10 +84,11 @@ def parted(placed: Placed, fired: Triggers | None, previous: Stage | None) -> St
     source, pieces = placed.source, placed.stage
     joined, inputs = str(pieces), [pieces]
     if placed.waits_for_next_session:
-        order = "PARTITION BY __key, __session IS NULL ORDER BY __opened, __time, __session"
-        following = select({"*": "*", "__next_opened": f"LEAD(__opened) OVER ({order})"}, pieces)
+        unit, opened = placed.dialect.partition("__key"), placed.dialect.following("__opened")
+        order = f"PARTITION BY {unit}, __session IS NULL ORDER BY __opened, __time, __session"
+        following = select({"*": "*", "__next_opened": f"{opened} OVER ({order})"}, pieces)
         joined = nested(following, "ordered")
-    columns = same("ordered.*" if placed.waits_for_next_session else f"{pieces}.*")
+    columns = same("_ordered.*" if placed.waits_for_next_session else f"{pieces}.*")
     if fired:
         joined, inputs = f"{joined} LEFT JOIN {fired.firsts} ON __key = __whose", [*inputs, fired.firsts]
     if fired and source.shares_sessions:
@@ -102,7 +113,8 @@ def parted(placed: Placed, fired: Triggers | None, previous: Stage | None) -> St
 def _is_first(placed: Placed, measure: Measure) -> str:
     """Rows that are left out all pass for first, since any of them might have been."""
     value = when(measure.where, measure.label or "") if measure.where else measure.label
-    rows = f"PARTITION BY __key, __left_out, __era = 0, {value} ORDER BY {placed.sql(placed.rank)}"
+    unit, value = map(placed.dialect.partition, ("__key", value or ""))
+    rows = f"PARTITION BY {unit}, __left_out, __era = 0, {value} ORDER BY {placed.sql(placed.rank)}"
     return flag(f"__left_out <> 0 OR row_number() OVER ({rows}) = 1")
 
 
@@ -113,7 +125,7 @@ def totals(placed: Placed, parts: Stage) -> Stage:
         for counted, name in source.columns.items()
     }
     keys = {"__key": when("__left_out = 0", "__key"), **same("__left_out")}
-    sql = select(keys | sums, parts, group_by(list(keys.values())))
+    sql = grouped(keys, sums, parts)
     if dialect.numbers_units:  # one key hashes faster than two, so the reasons take the negative numbers
         slot = {"__slot": when("__left_out = 0", "__key", "-__left_out")}
         keys = {"__key": when("__slot > 0", "__slot"), "__left_out": "GREATEST(-__slot, 0)"}

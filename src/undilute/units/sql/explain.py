@@ -34,7 +34,9 @@ def statements(
     engine: Engine, units: Units, sums: Sequence[tuple[Layout, Sequence[Column]]], dialect: Dialect
 ) -> str:
     """One for each layout of sums and its keys."""
-    plan = units.plan if dialect is engine.dialect else _translated(engine, units, dialect)
+    plan = units.plan
+    if dialect is not engine.dialect:
+        plan = _translated(engine, units, dialect := dialect.for_copies())
     stage = (built := Stages(plan, dialect)).units()
     for metric in built.observed:
         conditions = {name: one for name, (own, one) in units.table.counts_made.items() if own == metric}
@@ -43,7 +45,7 @@ def statements(
     queries = (
         sql for layout, by in sums for _, sql in sum_queries(stage, list(layout.slots)[COUNT:], by, dialect)
     )
-    return engine.shown(";\n\n".join(with_stages(stages, sql) for sql in queries) + ";")
+    return engine.shown(";\n\n".join(with_stages(stages, sql) + dialect.settings for sql in queries) + ";")
 
 
 def _translated(engine: Engine, units: Units, dialect: Dialect) -> UnitPlan:
@@ -51,7 +53,7 @@ def _translated(engine: Engine, units: Units, dialect: Dialect) -> UnitPlan:
     recorder, experiment = _Recorder(engine, engine.dialect), units.experiment
     plan_units(recorder, experiment)
     plan = plan_units(_Recorder(engine, dialect, iter(recorder.answers)), experiment)
-    return plan.narrowed(experiment, experiment.window_of(units.plan.metrics[0]))
+    return plan.narrowed(experiment, units.plan.metrics)
 
 
 class _Recorder(Engine):

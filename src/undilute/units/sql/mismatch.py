@@ -13,7 +13,7 @@ def nothing_counts(
 ) -> str:
     log, span = placed.source.log, stages.plan.span
     if not sum(rows.values()):
-        return f"{log.key}: {log.table.name} has no rows."
+        return f"{log.key}: {log.table.name} has no rows{log.table.period}."
     if rows[LeftOut.UNMATCHED] == sum(rows.values()) or not log.clock:
         theirs, ours = (
             listing(
@@ -29,8 +29,8 @@ def nothing_counts(
     first, last = (clocks.extreme(engine, log.table, log.clock, end) for end in ("MIN", "MAX"))
     since = since if span.start is None else span.start
     return (
-        f"{log.key}: no event falls in the experiment. Events run from {clocks.spelled(first, span.zone)} "
-        f"to {clocks.spelled(last, span.zone)}; the experiment from "
+        f"{log.key}: no event falls in the experiment. Events{log.table.period} run from "
+        f"{clocks.spelled(first, span.zone)} to {clocks.spelled(last, span.zone)}; the experiment from "
         f"{'the beginning' if since is None else clocks.spelled(since, span.zone)} to "
         f"{'the end of the logs' if span.stop is None else clocks.spelled(span.stop, span.zone)}. "
         "Check the window and its time zone."

@@ -8,7 +8,7 @@ from undilute.engines.dialect import Dialect
 from undilute.engines.sql import flag, when
 from undilute.metrics.kind import Tally
 
-_FUNCTIONS = {"abs": "ABS", "floor": "FLOOR", "max": "GREATEST", "min": "LEAST", "fill": "COALESCE"}
+_FUNCTIONS = {"abs": "ABS", "floor": "FLOOR", "fill": "COALESCE"}
 
 
 @lru_cache(maxsize=4_096)
@@ -31,6 +31,12 @@ def value(column: Column, dialect: Dialect) -> str:
         return dialect.without_nan(first)
     if op == "scrambled":
         return dialect.scramble(first, int(others[0]))
+    if op in ("max", "min"):
+        return dialect.extreme("GREATEST" if op == "max" else "LEAST", [first, *others])
+    if op == "%":
+        return dialect.remainder(first, others[0])
+    if op == "/":  # not of whole numbers
+        return f"({dialect.as_double(first)} / {others[0]})"
     if op in _FUNCTIONS:
         return f"{_FUNCTIONS[op]}({', '.join([first, *others])})"
     return f"({f' {op} '.join([first, *others])})"

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from functools import cached_property
-from itertools import batched
+from itertools import chain
 
 import numpy as np
 
@@ -12,15 +12,14 @@ from undilute import limits
 from undilute.columns import ONE, ZERO, Column
 from undilute.engines.base import Engine
 from undilute.engines.dialect import Dialect
-from undilute.engines.sql import Stage, group_by, in_order, nested, same, select
+from undilute.engines.sql import Stage, group_by, grouped, in_order, nested, same, select
 from undilute.stats.moments import Array
 from undilute.units.layout import Aggregate
-from undilute.units.sql import render
+from undilute.units.sql import quantiles, render
 from undilute.units.sql.days import day_stages
 from undilute.units.sql.units import Stages
 from undilute.units.table import ByGroup, Grouped, Rows, Schema, UnitTable
 
-_GROUPS_AT_ONCE = 8
 _WIDEST_QUERY = 1_000  # PostgreSQL allows 1,664 columns
 
 
@@ -44,25 +43,13 @@ class SqlRows(Rows):
         return Grouped(found[0][:, : len(by)].astype(int), np.hstack([one[:, len(by) :] for one in found]))
 
     def quantiles_by(self, column: Column, by: Sequence[Column], levels: ByGroup) -> ByGroup:
-        dialect = self.engine.dialect
-        found: ByGroup = {}
         keys = {f"k{place}": self._sql(one) for place, one in enumerate(by)}
-        inner = nested(select(keys | {"v": dialect.as_double(self._sql(column))}, self.stage), "valued")
-        for some in batched(
-            levels, _GROUPS_AT_ONCE, strict=False
-        ):  # each group is asked for all their levels
-            every = np.unique(np.concatenate([levels[key] for key in some]))
-            among = (" AND ".join(["TRUE", *map("{} = {}".format, keys, key, strict=True)]) for key in some)
-            sql = select(same(*keys) | {"found": dialect.quantiles("v", every.tolist())}, inner)
-            sql += f" WHERE {' OR '.join(among)} {group_by(list(keys))}"
-            for *key, values in self.engine.fetch(sql, self.stage):
-                if values and values[0] is not None:
-                    found[tuple(key)] = np.array(values, float)[every.searchsorted(levels[tuple(key)])]
-        return found
+        values = select(keys | {"v": self.engine.dialect.as_double(self._sql(column))}, self.stage)
+        return quantiles.exact(self.engine, Stage("_valued", "", values, (self.stage,)), list(keys), levels)
 
     def _counts(self, labels: Sequence[Column]) -> dict[tuple[str, ...], int]:
-        keys = ", ".join(map(self._sql, labels))
-        sql = f"SELECT {keys}, COUNT(*) FROM {self.stage} GROUP BY {keys} LIMIT {limits.LEVELS + 1}"
+        keys = {f"k{place}": self._sql(one) for place, one in enumerate(labels)}
+        sql = f"{grouped(keys, {'units': 'COUNT(*)'}, self.stage)} LIMIT {limits.LEVELS + 1}"
         return {tuple(row[:-1]): row[-1] for row in self.engine.fetch(sql, self.stage)}
 
     def largest(
@@ -75,7 +62,8 @@ class SqlRows(Rows):
         )
         if not within:
             return self._rows(f"SELECT {listed} FROM {inner} {order} LIMIT {most}", len(columns))
-        place = f"row_number() OVER (PARTITION BY {', '.join(names[one] for one in within)} {order})"
+        groups = ", ".join(self.engine.dialect.partition(names[one]) for one in within)
+        place = f"row_number() OVER (PARTITION BY {groups} {order})"
         ranked = nested(select({"*": "*", "place": place}, inner), "ranked")
         return self._rows(f"SELECT {listed} FROM {ranked} WHERE place <= {most}", len(columns))
 
@@ -122,12 +110,12 @@ class SqlTable(SqlRows, UnitTable):
         return replace(self, stage=self.stages.with_counts(self.stage, metric, conditions), counts_made=made)
 
     def numbered(self, labels: Sequence[Column], values: Sequence[tuple[str, ...]]) -> SqlTable:
-        source, place, literal = str(self.stage), "0", self.engine.dialect.literal
+        source, place, dialect = str(self.stage), "0", self.engine.dialect
         if values:
-            rows = ", ".join(f"({i}, {', '.join(map(literal, own))})" for i, own in enumerate(values))
+            rows = [[str(i), *map(dialect.literal, own)] for i, own in enumerate(values)]
             names = {f"__value{i}": self._sql(label) for i, label in enumerate(labels)}
             matches = " AND ".join(f"{sql} = {name}" for name, sql in names.items())
-            source += f" LEFT JOIN (VALUES {rows}) AS listed (__place, {', '.join(names)}) ON {matches}"
+            source += f" LEFT JOIN {nested(dialect.rows(['__place', *names], rows), 'listed')} ON {matches}"
             place = f"COALESCE(__place, {len(values)})"
         sql = select(same(f"{self.stage}.*") | {"__segment": place}, source)
         return self._over(Stage("_segments", "Each unit's segment.", sql, (self.stage,)))
@@ -143,7 +131,7 @@ def _unit_columns(stage: Stage, columns: Sequence[Column], dialect: Dialect) -> 
     """A subquery of these columns, and the name of each."""
     names = {column: f"c{place}" for place, column in enumerate(dict.fromkeys(columns))}
     listed = {name: dialect.as_double(render.value(column, dialect)) for column, name in names.items()}
-    return nested(select(listed, stage), "unit_columns"), names
+    return nested(select(listed, stage, dialect.fence), "unit_columns"), names
 
 
 def sum_queries(
@@ -153,12 +141,18 @@ def sum_queries(
     keys = {f"k{place}": render.value(column, dialect) for place, column in enumerate(by)}
     for start in range(0, len(aggregates), _WIDEST_QUERY):
         some = aggregates[start : start + _WIDEST_QUERY]
-        factors = dict.fromkeys(factor for one in some for factor in one.factors)
-        names = {column: f"c{place}" for place, column in enumerate(factors)}
-        values = {name: dialect.as_double(render.value(column, dialect)) for column, name in names.items()}
+        terms = [[_factor(column, one, dialect) for column in one.factors] for one in some]
+        names = {sql: f"c{place}" for place, sql in enumerate(dict.fromkeys(chain(*terms)))}
         sums = (
-            f"{one.function.upper()}({' * '.join(names[own] for own in one.factors) or '*'})" for one in some
+            f"{one.function.upper()}({' * '.join(names[sql] for sql in own) or '*'})"
+            for one, own in zip(some, terms, strict=True)
         )
-        inner = nested(select(keys | values or {"one": "1"}, stage), "unit_columns")
+        values = keys | {name: sql for sql, name in names.items()} or {"one": "1"}
+        inner = nested(select(values, stage, dialect.fence), "unit_columns")
         grouping = f"{group_by(list(keys))} ORDER BY {', '.join(keys)}" if keys else ""
         yield some, f"SELECT {', '.join([*keys, *sums])}\nFROM {inner}\n{grouping}"
+
+
+def _factor(column: Column, aggregate: Aggregate, dialect: Dialect) -> str:
+    value = dialect.as_double(render.value(column, dialect))
+    return dialect.factor(value) if len(aggregate.factors) > 1 else value

@@ -57,7 +57,8 @@ class Stages:
         """Each of a quantile's values, beside its unit's columns."""
         values = self.observed[metric]
         own = same("__value", "__part", *(["__time"] if metric in self.plan.timed_metrics else []))
-        sql = select(same(f"{units}.*") | own, f"{values} JOIN {units} ON {values}.__key = {units}.__key")
+        owned = nested(select({"__owner": "__key"} | own, values), "owned")
+        sql = select(same(f"{units}.*") | own, f"{owned} JOIN {units} ON __owner = __key")
         return Stage(f"_joined{len(in_order([units]))}", "Each value with its unit.", sql, (values, units))
 
     def with_counts(self, units: Stage, metric: str, conditions: dict[str, Column]) -> Stage:
@@ -94,7 +95,8 @@ class Stages:
         sql = select(columns, joined, "WHERE __status = 0")
         if self.plan.unlisted:
             sql = self._with_unlisted(sql, list(columns))
-        kept = bool(self.totals) or (bool(self.plan.unlisted) and self.with_ids)
+        numbered = self.plan.unlisted or not (self.plan.assignments.unit or self.dialect.numbers_units)
+        kept = bool(self.totals) or (bool(numbered) and self.with_ids)
         return Stage("_units", "One row per analysed unit.", sql, tuple(inputs), kept)
 
     def _with_unlisted(self, listed: str, names: list[str]) -> str:
