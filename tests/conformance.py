@@ -31,6 +31,7 @@ def make_tables():
         spend=np.exp(e["amount"] * 1.5 - 10),
         n=e["session"] % 3,
         day=e["at"],
+        moment=e["at"].dt.tz_localize("UTC"),
     )
     e[ODD] = e["amount"]
     orders = pd.DataFrame(
@@ -154,6 +155,7 @@ SPECS = {
             {name: QUANTILES[name] for name in ("rows", "tied")}, trigger={"events": "e", "when": "fired"}
         )
     ),
+    "days of a zone": spec_of({"days": {"events": "e", "distinct": "CAST(moment AS DATE)"}}, window=WINDOW),
     "attributes": spec_of(
         {"rows": QUANTILES["rows"] | {"covariates": ["country"]}},
         assignments={"table": "bare", "unit": "user", "variant": "variant", "time": "at"},

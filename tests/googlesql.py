@@ -121,7 +121,7 @@ class StandIn:
                 "ZetaSqlLocalService_EvaluateQuery", request, service.EvaluateQueryResponse
             )
         except ServerError as error:
-            raise BadRequest(str(error), [{"message": str(error)}]) from None
+            raise BadRequest(str(error), [{"reason": "invalidQuery", "message": str(error)}]) from None
         names = [
             one.name if one.name[:1] not in ("", "$") else f"f{i}_"
             for i, one in enumerate(found.prepared.columns)

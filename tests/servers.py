@@ -195,15 +195,26 @@ def on_snowflake(folder):
         yield Server("snowflake", connection, query, lambda: query("SHOW TABLES LIKE 'undilute%'"))
 
 
+def of_few_units(table):
+    """ZetaSQL takes a fifth of a millisecond for each row of each stage."""
+    if "unit" in table.column_names:
+        return table.filter(table["unit"].to_numpy() % 1_000 < 40)
+    return table.filter(table["user"].cast("int64").to_numpy() < 100)
+
+
 def on_bigquery(folder):
     pytest.importorskip("zetasql", reason="BigQuery's stand-in needs zetasql")
     pytest.importorskip("google.cloud.bigquery", reason="BigQuery needs the extra bigquery")
     from googlesql import StandIn
 
-    stand_in = StandIn(TABLES)
+    stand_in = StandIn(tables := {name: of_few_units(table) for name, table in TABLES.items()})
     client = stand_in.client()
     yield Server(
-        "bigquery", client, lambda sql: [tuple(row) for row in client.query(sql).result()], stand_in.leftovers
+        "bigquery",
+        client,
+        lambda sql: [tuple(row) for row in client.query(sql).result()],
+        stand_in.leftovers,
+        tables,
     )
 
 

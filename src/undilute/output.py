@@ -27,3 +27,8 @@ def write(path: str | os.PathLike[str], content: str | bytes, inputs: Iterable[s
     finally:
         if draft.exists():
             draft.unlink()
+
+
+def as_text(cell: object) -> object:
+    """So that a spreadsheet does not take a label for a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell

@@ -98,7 +98,9 @@ class Result(Answer):
 
 def as_csv(results: list[Result], section: str | None = None) -> str:
     rows, text = [*result._rows(section) for result in results], io.StringIO()
-    csv.writer(text).writerows([map(_inert, row) for row in (*rows[:1], *(row.values() for row in rows))])
+    csv.writer(text).writerows(
+        [map(output.as_text, row) for row in (*rows[:1], *(row.values() for row in rows))]
+    )
     return text.getvalue()
 
 
@@ -157,7 +159,3 @@ def _flat(record: dict[str, Any]) -> dict[str, Any]:
         elif name != "score_quantiles":
             flat[name] = " × ".join(value) if isinstance(value, list) else value
     return flat
-
-
-def _inert(cell: Any) -> Any:
-    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell

@@ -37,3 +37,11 @@ def joined(names: Iterable[str], word: str = "and") -> str:
 
 def counted(number: float, thing: str) -> str:
     return f"{number:,.0f} {thing}{'' if number == 1 else 's'}"
+
+
+def verb(number: float, one: str, several: str) -> str:
+    return one if number == 1 else several
+
+
+def left_out(number: float) -> str:
+    return f"{verb(number, 'is', 'are')} left out"

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 import sqlglot
 from conformance import SPECS, TABLES, answers
-from servers import PASSWORD, on
+from servers import PASSWORD, SERVERS, on
 from support import METRICS, assert_same, row, spec_of, use_kernel, with_history
 
 import undilute
@@ -83,7 +83,7 @@ def test_comparisons_agree(server, log, prediction, scans):
     assert max(scans.values(), default=0) <= 2
 
 
-@on()
+@on(*(name for name in SERVERS if name != "bigquery"))  # whose stand-in holds too few units
 def test_calibration_and_plans_agree_within_their_simulation(server):
     spec = with_history(spec_of({"sum": METRICS["sum"]}))
     for verb, section, figure in (
@@ -102,7 +102,7 @@ def test_calibration_and_plans_agree_within_their_simulation(server):
 @on()
 def test_explained_sql_runs_on_its_engine(server):
     spec = with_history(spec_of({"sessions": METRICS["sessions"]}, trigger={"events": "e", "when": "fired"}))
-    units = list(undilute.analyze(spec, TABLES).units.values())
+    units = list(undilute.analyze(spec, server.tables).units.values())
     for sql in (
         undilute.explain(spec, server.tables, dialect=server.dialect),
         undilute.explain(spec, engine=server.engine),

@@ -121,7 +121,7 @@ def test_postgres_takes_tiny_values(server):
 @on("postgres")
 def test_postgres_takes_more_metrics_than_a_table_has_columns_for(server):
     metrics = {f"m{i}": {"events": "e", "sum": f"amount + {i}"} for i in range(450)}
-    spec = with_history(spec_of(metrics, events={"e": {"table": "e", "time": "at", "where": "session < 60"}}))
+    spec = with_history(spec_of(metrics, events={"e": {"table": "e", "time": "at", "where": "session < 15"}}))
     assert_same_effects(undilute.analyze(spec, engine=server.engine), undilute.analyze(spec, TABLES))
 
 
@@ -129,7 +129,7 @@ def test_postgres_takes_more_metrics_than_a_table_has_columns_for(server):
 def test_a_query_that_writes_leaves_no_mark(server):
     server.query("CREATE TABLE marks (n INT); GRANT ALL ON marks TO PUBLIC")
     server.query(
-        "CREATE FUNCTION mark() RETURNS INT AS 'INSERT INTO marks VALUES (1) RETURNING 1' LANGUAGE SQL"
+        "CREATE FUNCTION mark() RETURNS INT AS 'INSERT INTO marks SELECT 1 RETURNING 1' LANGUAGE SQL"
     )
     spec = {"assignments": {"query": "SELECT *, age * mark() AS y FROM flat", "variant": "variant"}}
     undilute.analyze(spec | {"metrics": {"y": {"mean": "y"}}}, engine=server.engine)
@@ -139,7 +139,8 @@ def test_a_query_that_writes_leaves_no_mark(server):
 SLOW = {
     "postgres": ("SELECT flat.* FROM flat, pg_sleep(600) AS slow", "pg_stat_activity WHERE state = 'active'"),
     "trino": (
-        "SELECT flat.* FROM flat, (SELECT SUM(a.n * b.n + c.n) AS s FROM e a, e b, e c) AS slow WHERE s > age",
+        "SELECT flat.* FROM flat, (SELECT SUM(a.n * b.n + c.n) AS s FROM e a, e b, e c) AS slow WHERE s "
+        "> age",
         "system.runtime.queries WHERE state NOT IN ('FINISHED', 'FAILED')",
     ),
 }
@@ -212,7 +213,8 @@ def test_bigquery_cancels_a_job_that_is_interrupted(server, monkeypatch):
 @on("clickhouse")
 def test_a_clickhouse_query_keeps_the_meaning_that_it_has_there(server):
     """Its outer join fills in 0, and its WHERE reads the alias."""
-    query = "SELECT variant, n, user % 7 AS user FROM flat LEFT JOIN (SELECT 8 AS who, 50 AS n) AS x ON flat.user = who WHERE user < 3"
+    query = "SELECT variant, n, user % 7 AS user FROM flat LEFT JOIN (SELECT 8 AS who, 50 AS n) AS x"
+    query += " ON flat.user = who WHERE user < 3"
     spec = {"assignments": {"query": query, "variant": "variant"}, "metrics": {"n": {"mean": "n"}}}
     found = undilute.analyze(spec, engine=server.engine)
     assert sum(found.units.values()) == len(server.query(query)) == 300
@@ -225,7 +227,7 @@ def test_a_clickhouse_limit_cannot_cut_an_answer_short(server):
     for name, value in limits.items():
         server.engine.set_client_setting(name, value)
     try:
-        with pytest.raises(UndiluteError, match="(?i)limit"):
+        with pytest.raises(UndiluteError, match=r"(?i)limit"):
             undilute.analyze(PLAIN, engine=server.engine)
     finally:
         server.engine.set_client_setting("max_rows_to_group_by", 0)

@@ -131,8 +131,8 @@ def test_spark_works_where_settings_and_caches_are_refused(server, monkeypatch):
     assert_same(
         answers(undilute.analyze(spec, engine=server.engine)), answers(undilute.analyze(spec, TABLES))
     )
-    with pytest.raises(UndiluteError, match=r"Set spark\.sql\.session\.timeZone to UTC"):
-        undilute.analyze(SPECS["further kinds"], engine=server.engine)
+    with pytest.raises(UndiluteError, match=r"Set spark\.sql\.session\.timeZone to America"):
+        undilute.analyze(SPECS["days of a zone"], engine=server.engine)
 
 
 @on("spark")

@@ -12,6 +12,7 @@ from undilute.estimation.effects import estimated, recipes_of
 from undilute.estimation.summary import Grouping, summarise
 from undilute.records import Answer, Difference, Effect, Finding
 from undilute.spec.models import Bins
+from undilute.spelling import counted, verb
 from undilute.stats.distributions import chi_square_p
 from undilute.units.building import Units
 from undilute.units.table import SEGMENT, UnitTable
@@ -81,8 +82,8 @@ def _numbered(
     if pooled := len(counts) - len(kept):
         size = sum(counts.values()) - sum(counts[values] for values in kept)
         message = (
-            f"{pooled:,} rare values of {name}, with {size:,} units, are pooled as {_OTHER}. Group them "
-            "yourself to see more."
+            f"{counted(pooled, 'rare value')} of {name}, with {counted(size, 'unit')}, "
+            f"{verb(pooled, 'is', 'are')} pooled as {_OTHER}. Group them yourself to see more."
         )
         review.findings.append(Finding("segments_pooled", "info", None, message))
     return table.numbered(labels, kept), [*kept, (_OTHER,) * len(by)] if pooled else kept

@@ -151,14 +151,16 @@ def compare(
         as_of: Look at the data as it stood at the end of this day.
         through: The day up to which the outcomes are complete, where they cannot tell.
         resolution: The step that the outcomes' times were rounded down to, like "1d".
-        reading: `encoding`, `decimal` or `date_format`, for files that cannot tell.
+        reading: `encoding`, `decimal`, `date_format` or `sheet`, for files that cannot tell. With `log_` or
+            `outcomes_` before it, one is for that file alone.
     """
     require(0 < alpha <= 0.5, "alpha: it must be above 0 and at most 0.5.")
     require(better in ("higher", "lower"), 'better: it is "higher" or "lower".')
     given = {"log": log, "outcomes": outcomes}
     frames = {name: table for name, table in given.items() if not isinstance(table, str | os.PathLike)}
     keys = {
-        name: {"table": name if name in frames else str(table)} | reading for name, table in given.items()
+        name: {"table": name if name in frames else str(table)} | _reading_of(name, reading)
+        for name, table in given.items()
     }
     timing = {"through": through, "resolution": resolution, "time": time or "time"}
     sources = validated(Source, keys["log"]), validated(Source, keys["outcomes"] | timing)
@@ -175,3 +177,11 @@ def compare(
         answer = rankers.compare(opened, request)
         answer.settings["as_of"] = look and look.isoformat()
         return result_of(answer, opened)
+
+
+def _reading_of(file: str, reading: dict[str, str | None]) -> dict[str, str | None]:
+    both = {key: value for key, value in reading.items() if not key.startswith(("log_", "outcomes_"))}
+    own = {
+        key.removeprefix(f"{file}_"): value for key, value in reading.items() if key.startswith(f"{file}_")
+    }
+    return both | {key: value for key, value in own.items() if value}

@@ -9,6 +9,7 @@ from undilute.records import Finding
 from undilute.sources.variants import MANY_UNITS, Variants, is_many
 from undilute.spec import values
 from undilute.spec.values import MINUTE
+from undilute.spelling import counted, left_out, verb
 from undilute.units.building import Units
 from undilute.units.plan import Status
 
@@ -19,10 +20,10 @@ def audit(units: Units) -> list[Finding]:
 
 
 def labels(variants: Variants) -> Iterator[Finding]:
-    if variants.unusable:
+    if rows := variants.unusable:
         message = (
-            f"{variants.unusable:,} rows of the assignments lack a unit, a variant or a time, and are left "
-            "out. If they are not random, fix the logging."
+            f"{counted(rows, 'row')} of the assignments {verb(rows, 'lacks', 'lack')} a unit, a variant or a "
+            f"time, and {left_out(rows)}. If that is not random, fix the logging."
         )
         yield Finding("unusable_assignments", "warning", None, message)
     for spellings in (same for same in variants.spellings if len(same) > 1):
@@ -62,19 +63,22 @@ def _piles(units: Units) -> Iterator[Finding]:
 def _unplanned(units: Units) -> Iterator[Finding]:
     by_status, strays = units.enrolled.by_status, units.plan.variants.strays
     if strays:
-        rows = f"{sum(strays.values()):,} rows of the assignments are in {listing(strays)}"
+        count = sum(strays.values())
+        rows = f"{counted(count, 'row')} of the assignments {verb(count, 'is', 'are')} in {listing(strays)}"
         yield Finding(
-            "unplanned_units", "info", None, f"{rows}, which the plan gives no share, and are left out."
+            "unplanned_units", "info", None, f"{rows}, which the plan gives no share, and {left_out(count)}."
         )
     if count := int(by_status[Status.UNPLANNED].sum()):
-        message = f"{count:,} units entered before the first phase, or in an arm that their phase plans at 0"
+        message = (
+            f"{counted(count, 'unit')} entered before the first phase, or in an arm that is planned at 0"
+        )
         if is_many(count, by_status.sum()):
             advice = (
                 "Correct `phases` or, if they are no part of this experiment, leave them out with `where`."
             )
             yield Finding("unplanned_units", "invalid", None, f"{message}. {advice}")
         else:
-            yield Finding("unplanned_units", "info", None, f"{message}, and are left out.")
+            yield Finding("unplanned_units", "info", None, f"{message}, and {left_out(count)}.")
 
 
 def _multiple_variants(units: Units) -> Iterator[Finding]:
@@ -86,9 +90,10 @@ def _multiple_variants(units: Units) -> Iterator[Finding]:
     tied, share = by_status[Status.TIED].sum(), several / by_status.sum()
     # Those left out are the most active units, and come equally from arms of unequal size.
     invalid = share > MANY_UNITS or (tied and not np.allclose(planned, planned[0, 0]))
-    dropped = f", and {tied:,} with no earliest are left out" if tied else ""
+    dropped = f", and {tied:,} with no earliest {left_out(tied)}" if tied else ""
     message = (
-        f"{several:,} units ({share:.2%}) were seen in several variants: {several - tied:,} stay in their "
+        f"{counted(several, 'unit')} ({share:.2%}) {verb(several, 'was', 'were')} seen in several variants: "
+        f"{several - tied:,} {verb(several - tied, 'stays in its', 'stay in their')} "
         f"earliest{dropped}. Check that assignment is sticky, and that `unit` is what was randomised. If a "
         "ramp or a new draw moved units between arms, keep only the rows of its last phase, with `where`."
     )
@@ -99,7 +104,8 @@ def _multiple_variants(units: Units) -> Iterator[Finding]:
 def _outside_window(units: Units) -> Iterator[Finding]:
     plan, first = units.plan, units.enrolled.first
     if late := plan.variants.late:
-        message = f"{late:,} rows of the assignments come after the window's end, and are left out."
+        rows = f"{counted(late, 'row')} of the assignments {verb(late, 'comes', 'come')}"
+        message = f"{rows} after the window's end, and {left_out(late)}."
         yield Finding("late_assignments", "info", None, message)
     if plan.span.start is not None and first is not None and first + plan.lead + plan.pile < plan.span.start:
         message = "Some units were assigned before the window's start. Their events count from the start"
@@ -114,7 +120,8 @@ def _follow_up(units: Units) -> Iterator[Finding]:
     plan, waiting = units.plan, units.enrolled.by_status[Status.STILL_FOLLOWED].sum()
     own = f" of {listing(plan.metrics)}" if len(plan.metrics) < len(units.experiment.chosen) else ""
     length = values.spelled_duration(plan.span.wait)
-    message = f"{waiting:,} units have not been followed for {length}, and are left out{own}."
+    message = f"{counted(waiting, 'unit')} {verb(waiting, 'has', 'have')} not been followed for {length}"
+    message += f", and {left_out(waiting)}{own}."
     message += f" That leaves {units.table.units.sum():,}."
     if plan.matured != plan.span.stop:
         message += (

@@ -9,6 +9,7 @@ from undilute.metrics.kind import kind_of
 from undilute.metrics.windows import Part
 from undilute.records import Finding, Severity
 from undilute.spec import values
+from undilute.spelling import counted, left_out, verb
 from undilute.units.building import Units
 from undilute.units.census import RowCounts
 from undilute.units.plan import LeftOut, SourcePlan
@@ -26,10 +27,11 @@ def audit(units: Units) -> list[Finding]:
 
 
 def placeholder_ids(found: Placeholders, place: str, key: str) -> Finding:
-    then = "are left out" if key == "unit" else f"count as having no `{key}`"
+    rows = sum(found.rows.values())
+    then = left_out(rows) if key == "unit" else f"{verb(rows, 'counts', 'count')} as having no `{key}`"
     message = (
-        f"{sum(found.rows.values()):,} rows of {place} have the placeholder {listing(found.rows)} for an "
-        f"id, and {then}."
+        f"{counted(rows, 'row')} of {place} {verb(rows, 'has', 'have')} the placeholder "
+        f"{listing(found.rows)} for an id, and {then}."
     )
     return Finding("placeholder_ids", "info", None, message)
 
@@ -86,7 +88,8 @@ def _identical_rows(units: Units) -> Iterator[Finding]:
     adding = [measure.name for measure in log.measures if measure.kind.counts_repeats]
     if adding and not (units.plan.one_row_each or log.id) and (repeats := units.identical_rows()):
         message = (
-            f"{repeats:,} rows of the assignments repeat another exactly, and {listing(adding)} counts "
+            f"{counted(repeats, 'row')} of the assignments {verb(repeats, 'repeats', 'repeat')} another "
+            f"exactly, and {listing(adding)} counts "
             "them all. If they are not real, remove them or set the source's `id`."
         )
         yield Finding("duplicate_rows", "warning", None, message)
@@ -98,8 +101,8 @@ def _gaps(units: Units) -> Iterator[Finding]:
     for name, count in zip(gaps, units.table.totals([*gaps.values()]).values[0] if gaps else (), strict=True):
         metric = units.experiment.metrics[name]
         message = (
-            f"{count:,.0f} {'sessions' if metric.per else 'rows'} have no value for "
-            f"{listing(metric.expressions)}, and {kind_of(metric).missing}. If they mean "
+            f"{counted(count, 'session' if metric.per else 'row')} {verb(count, 'has', 'have')} no value for "
+            f"{listing(metric.expressions)}. Such values {kind_of(metric).missing}. If they mean "
             "something else, say so with COALESCE or `where`."
         )
         if count:
@@ -107,10 +110,9 @@ def _gaps(units: Units) -> Iterator[Finding]:
 
 
 def _left_out(units: Units, source: SourcePlan, counts: dict[LeftOut, RowCounts]) -> Iterator[Finding]:
-    log, counted, every = source.log, counts[LeftOut.NO], sum(one.rows for one in counts.values())
-    rows = {
-        reason: f"{one.rows:,} of {every:,} rows of [{log.key}]" for reason, one in counts.items() if one.rows
-    }
+    log, used, every = source.log, counts[LeftOut.NO], sum(one.rows for one in counts.values())
+    whole = f"{counted(every, 'row')} of [{log.key}]"
+    rows = {reason: f"{one.rows:,} of {whole}" for reason, one in counts.items() if one.rows}
     # At a peek, these may be units that are merely assigned later.
     if LeftOut.UNMATCHED in rows and not (log.is_assignments or units.plan.ending.waiting):
         message = (
@@ -127,13 +129,13 @@ def _left_out(units: Units, source: SourcePlan, counts: dict[LeftOut, RowCounts]
             f"{rows[LeftOut.UNTIMED]} have no time, and are left out. Fix the logging or, if they do not "
             "matter, leave them out with the source's `where`."
         )
-        yield missing_values(message, _severity(units, counts[LeftOut.UNTIMED], counted))
+        yield missing_values(message, _severity(units, counts[LeftOut.UNTIMED], used))
     if LeftOut.DOUBTFUL in rows and log.clock:
-        severity = _severity(units, counts[LeftOut.DOUBTFUL], counted)
+        severity = _severity(units, counts[LeftOut.DOUBTFUL], used)
         yield rounded_times(
             f"{rows[LeftOut.DOUBTFUL]} come before their unit's assignment", log.clock.doubted[0], severity
         )
-    if Part.OLDER in source.parts and (log.measures or log.fired) and counted.rows == counted.live:
+    if Part.OLDER in source.parts and (log.measures or log.fired) and used.rows == used.live:
         message = (
             f"[{log.key}] has no event in any unit's history, so it cannot reduce variance. Export earlier "
             "events too."
@@ -141,9 +143,9 @@ def _left_out(units: Units, source: SourcePlan, counts: dict[LeftOut, RowCounts]
         yield Finding("no_history", "warning", None, message)
 
 
-def _severity(units: Units, unplaced: RowCounts, counted: RowCounts) -> Severity:
+def _severity(units: Units, unplaced: RowCounts, used: RowCounts) -> Severity:
     moved = {
-        name for name, (every, _) in unplaced.sizes.items() if (every > MUCH * counted.sizes[name][1]).any()
+        name for name, (every, _) in unplaced.sizes.items() if (every > MUCH * used.sizes[name][1]).any()
     }
     if moved & _deciding(units):
         return "invalid"

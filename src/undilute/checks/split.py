@@ -81,6 +81,10 @@ def _mismatch(units: Units, of_what: str, sizes: Array, expected: Array, p: floa
     return message
 
 
+def drifts(units: Units) -> bool:
+    return _drift_p(units) < CHECK_ALPHA
+
+
 def _drift_p(units: Units) -> float:
     """Within each declared phase. A slot in which one starts holds two splits, and is passed over."""
     plan, entries = units.plan, Entries.of(units.entries(SLOT), len(units.labels))

@@ -14,9 +14,11 @@ import click
 
 import undilute
 from undilute.cli.options import (
+    READING,
     as_json,
     as_of,
     deliver,
+    each_files_options,
     engine_options,
     exit_if_invalid,
     output_options,
@@ -24,7 +26,7 @@ from undilute.cli.options import (
     take,
     take_outputs,
 )
-from undilute.cli.tables import deliver_summaries, spec_of_flags, split_of
+from undilute.cli.tables import deliver_summaries, spec_of_flags, spec_with_flags, split_of
 from undilute.errors import UndiluteError
 lazy from undilute import folder as run_folder
 lazy from undilute import lab, progress
@@ -34,7 +36,8 @@ lazy from undilute.records import FORMAT
 lazy from undilute.report import terminal
 lazy from undilute.report.words import printable
 lazy from undilute.result import Result
-lazy from undilute.sources.starter import write_starter
+lazy from undilute.sources import locations
+lazy from undilute.starter import trial
 
 
 @contextmanager
@@ -116,7 +119,7 @@ def demo(folder: Path | None, programme: bool, **options: Any) -> None:
     multiple=True,
     help="Without a spec: a column to average, or COL:median, COL:p95. Repeatable.",
 )
-@click.option("--control", metavar="LABEL", help="Without a spec: control's label.")
+@click.option("--control", metavar="LABEL", help="Control's label.")
 @click.option("--split", metavar="LABEL=N", multiple=True, help="Without a spec: a variant's planned share.")
 @click.option("--unit", metavar="COL", help="Without a spec: the unit's id, if units have several rows.")
 @click.option(
@@ -133,25 +136,21 @@ def analyze(file: str, daily: bool, summary: bool, **options: Any) -> None:
     """Estimate the effects, check the data and decide, from a spec or from one table."""
     outputs = take_outputs(options)
     names = "variant", "metric", "control", "split", "unit", "covariate", "segment", "primary"
-    flags = {
-        name: value
-        for name, value in take(options, *names, "encoding", "decimal", "date_format").items()
-        if value
-    }
+    flags = {name: value for name, value in take(options, *names, *READING).items() if value}
     if "split" in flags:
         flags["split"] = split_of(flags["split"])
     if summary:
         deliver_summaries(file, flags | {name: value for name, value in options.items() if value}, outputs)
         return
-    is_spec = file.lower().endswith(".toml") or not (flags or Path(file).suffix)
-    if is_spec and flags:
-        raise UndiluteError(
-            f"--{next(iter(flags)).replace('_', '-')} is for a table without a spec. Set it in {file}."
-        )
-    spec = file if is_spec else spec_of_flags(file, flags)
+    is_spec = file.lower().endswith(".toml") or not (flags or Path(file).suffix or _is_table(file))
+    spec = spec_with_flags(file, flags) if is_spec else spec_of_flags(file, flags)
     deliver(
         undilute.analyze(spec, daily=daily or bool(outputs["html"] or outputs["plot"]), **options), **outputs
     )
+
+
+def _is_table(name: str) -> bool:
+    return Path(name).is_dir() or locations.format_of(name) == "parquet"
 
 
 def _files_in(names: tuple[str, ...], pattern: str) -> list[str]:
@@ -273,6 +272,7 @@ def plan(spec: str, **options: Any) -> None:
 @click.option("--resolution", metavar="STEP", help="What the outcomes' times were rounded down to, like 1d.")
 @click.option("--timezone", default="UTC", show_default=True, help="Of times that have none.")
 @reading_options
+@each_files_options
 @output_options
 @engine_options
 def compare(**options: Any) -> None:
@@ -300,11 +300,18 @@ def report(saved: str, **options: Any) -> None:
     type=Path,
     help="The spec to write.",
 )
+@click.option("--end", metavar="DATE", help="The experiment's planned end, exclusive.")
+@click.option("--control", metavar="LABEL", help="Control's label, if the labels do not tell.")
+@click.option("--experiment", metavar="NAME", help="Which one, if the assignments hold several.")
+@reading_options
 @as_json
-def init(files: tuple[str, ...], path: Path, as_json: bool) -> None:
-    """Look at your files and write a commented starter spec."""
-    _print_text("spec", write_starter(list(files), path), as_json)
-    click.echo(f"Wrote {path}. Check it, then run: undilute analyze {path}", err=True)
+def init(files: tuple[str, ...], path: Path, as_json: bool, **options: Any) -> None:
+    """Look at your files, and write a first spec with its guesses marked."""
+    reading = {key: value for key, value in take(options, *READING).items() if value}
+    written = trial.write_starter(list(files), path, reading, **options)
+    if as_json:
+        click.echo(json.dumps({"format": FORMAT, "spec": written.text}))
+    click.echo("\n".join(map(printable, written.advice)), err=as_json)
 
 
 @main.command()

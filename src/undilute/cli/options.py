@@ -40,12 +40,21 @@ output_options = _options(
     click.option("--details", is_flag=True, help="Also print checks, strata, days and every segment."),
     click.option("--strict", is_flag=True, help="Exit with 1 if a finding is invalid."),
 )
+READING = {
+    "encoding": "A text file's encoding, if not UTF-8, like windows-1252.",
+    "decimal": "A CSV's decimal mark, . or , if the file cannot tell.",
+    "date_format": "A CSV's order of day and month, like %d/%m/%Y.",
+    "sheet": "A workbook's sheet, if it has several.",
+}
 reading_options = _options(
-    click.option("--encoding", help="A CSV's encoding, if not UTF-8: latin-1 or utf-16."),
-    click.option(
-        "--decimal", type=click.Choice([".", ","]), help="A CSV's decimal mark, if the file cannot tell."
-    ),
-    click.option("--date-format", help="A CSV's order of day and month, like %d/%m/%Y."),
+    *(click.option(f"--{key.replace('_', '-')}", help=about) for key, about in READING.items())
+)
+each_files_options = _options(
+    *(
+        click.option(f"--{file}-{key.replace('_', '-')}", help=f"The same, for the {file} alone.")
+        for key in READING
+        for file in ("log", "outcomes")
+    )
 )
 
 

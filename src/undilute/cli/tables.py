@@ -8,15 +8,18 @@ from typing import Any
 import click
 
 import undilute
-from undilute.cli.options import deliver, exit_if_invalid
+from undilute.cli.options import READING, deliver, exit_if_invalid
 from undilute.errors import UndiluteError
 lazy from undilute import output
 lazy from undilute.report import terminal
 lazy from undilute.result import as_csv
+lazy from undilute.spec.load import load
+lazy from undilute.spec.models import Experiment
+lazy from undilute.starter import trial
 
 
 def deliver_summaries(file: str, flags: dict[str, Any], outputs: dict[str, Any]) -> None:
-    if others := flags.keys() - {"control", "primary", "split", "encoding", "decimal"}:
+    if others := flags.keys() - {"control", "primary", "split", "encoding", "decimal", "sheet"}:
         raise UndiluteError(f"--{min(others).replace('_', '-')} needs rows, so it cannot go with --summary.")
     found = undilute.analyze_summary(file, **flags)
     if not isinstance(found, list):
@@ -49,11 +52,22 @@ def _metric_of(text: str) -> dict[str, Any]:
     return {"mean": found[1], "quantile": float(found[2] or 50) / 100} if found else {"mean": text}
 
 
+def spec_with_flags(file: str, flags: dict[str, Any]) -> Experiment:
+    if others := flags.keys() - {"control"}:
+        raise UndiluteError(
+            f"--{min(others).replace('_', '-')} is for a table without a spec. Set it in {file}."
+        )
+    experiment = load(file)
+    if not (flags and experiment.assignments):
+        return experiment
+    return experiment.whole.changed(assignments=experiment.assignments.model_copy(update=flags))
+
+
 def spec_of_flags(table: str, flags: dict[str, Any]) -> dict[str, Any]:
     if "variant" not in flags or "metric" not in flags:
-        raise UndiluteError(
-            "To analyse a table without a spec, give --variant and --metric. A spec's name ends in .toml."
-        )
+        reading = {key: flags[key] for key in READING if key in flags}
+        advice = trial.suggested_command(table, reading)
+        raise UndiluteError(f"To analyse a table without a spec, give --variant and --metric. {advice}")
     covariates = list(flags.pop("covariate", ()))
     metrics = {text: _metric_of(text) | {"covariates": covariates} for text in flags.pop("metric")}
     analysis = {"primary": flags.pop("primary", None), "segments": list(flags.pop("segment", ()))}

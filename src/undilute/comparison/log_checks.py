@@ -9,6 +9,7 @@ from undilute.engines.base import Engine
 from undilute.engines.sql import Stage, flag, grouped, nested, same
 from undilute.errors import UndiluteError, listing
 from undilute.records import CHECK_ALPHA, Finding, Severity
+from undilute.spelling import counted, verb
 from undilute.stats.distributions import two_sided_p
 
 # Past this share of items or outcomes, redraws could move the result.
@@ -111,7 +112,7 @@ def _shown_rates(plan: InterleavedPlan) -> list[Finding]:
         if p >= CHECK_ALPHA:
             return []
     message = (
-        f"Of {items:,.0f} items with a propensity of {expected / items:.1%}, "
+        f"Of {counted(items, 'item')} with a propensity of {expected / items:.1%}, "
         f"{shown / items:.1%} were shown ({spelled_p(p)}). "
         "The service is not showing what it drew, rows are missing, or units share a seed."
     )
@@ -132,7 +133,8 @@ def outcome_findings(plan: InterleavedPlan, time: str | None, step: int) -> list
     [(missing,)] = plan.fetch(
         f"SELECT COUNT(*) FROM {plan.outcomes} WHERE {' IS NULL OR '.join(needed)} IS NULL"
     )
-    message = f"{missing:,} rows of outcomes lack a unit, an item, a value or a time, and count as 0."
+    rows = f"{counted(missing, 'row')} of outcomes {verb(missing, 'lacks', 'lack')}"
+    message = f"{rows} a unit, an item, a value or a time, and {verb(missing, 'counts', 'count')} as 0."
     findings = [events.missing_values(message)] if missing else []
     if early:
         message = (
@@ -144,7 +146,9 @@ def outcome_findings(plan: InterleavedPlan, time: str | None, step: int) -> list
     if rounded:
         severity: Severity = "invalid" if rounded > events.MUCH * matched else "info"
         findings.append(
-            events.rounded_times(f"{rounded:,.0f} outcomes come before their item's listing", step, severity)
+            events.rounded_times(
+                f"{rounded:,.0f} of the outcomes come before their item's listing", step, severity
+            )
         )
     if redrawn:
         biased = not plan.drafted and (harmed > _MANY_REDRAWN * items or harmed_gain > _MANY_REDRAWN * gained)

@@ -208,8 +208,8 @@ def _logged(engine: Engine, table: Table, outcomes: Table, request: Request) -> 
         "__p": _number(engine, table, "propensity"),
         "__start": clocks.as_stored(engine, table, time, request.span.zone).start(dialect)
         if time
-        else "CAST(NULL AS BIGINT)",
-        "__rank": _number(engine, table, "rank") if table.lookup("rank") else "CAST(NULL AS INTEGER)",
+        else f"CAST(NULL AS {dialect.bigint})",
+        "__rank": _number(engine, table, "rank") if table.lookup("rank") else dialect.as_double("NULL"),
     }
     if prediction:
         columns["__guess"] = f"COALESCE({_number(engine, table, prediction)}, 0)"
@@ -239,7 +239,7 @@ def _team(engine: Engine, rows: Stage, rankers: list[str]) -> str:
     cases = " ".join(
         f"WHEN {engine.dialect.literal(name)} THEN {arm}" for name, arm in teams.items() if arm is not None
     )
-    return f"CASE __picker {cases} END" if cases else "CAST(NULL AS INTEGER)"
+    return f"CASE __picker {cases} END" if cases else f"CAST(NULL AS {engine.dialect.integer})"
 
 
 def _request(engine: Engine, table: Table) -> str:

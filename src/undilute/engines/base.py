@@ -65,6 +65,9 @@ class Engine:
 
     def open(self, source: Source, expected: list[str]) -> Table:
         """Find a source. `expected` names some of its columns, which tells a header from a title."""
+        return self._with_fields(self._found(source, expected), source)
+
+    def _found(self, source: Source, expected: list[str]) -> Table:
         raise NotImplementedError
 
     def read(self, table: Table, source: Source, needs: Needs) -> Table:
@@ -111,6 +114,10 @@ class Engine:
         """Stops at the first row that says yes."""
         return bool(self.fetch(f"SELECT 1 FROM {table.sql} AS _source WHERE {condition} LIMIT 1"))
 
+    def is_usable(self, table: Table, column: str) -> bool:
+        """Whether every part of the table holds it, in one spelling."""
+        return True
+
     def ignores_case(self, table: Table, column: str) -> bool:
         """Whether the column's own type holds Bob and bob to be one value."""
         return False
@@ -151,6 +158,21 @@ class Engine:
             name,
             {column: kind for column, kind in columns.items() if not column.startswith("undilute_")},
         )
+
+    def _with_fields(self, table: Table, source: Source) -> Table:
+        """An id or a time like context.user_id gets a column of that name."""
+        fields, quote = {}, self.dialect.quote
+        for name in filter(None, (*source.ids, source.time)):
+            root, *inner = name.split(".")
+            column = table.lookup(root)
+            if inner and column and table.columns[column] == "other" and not table.lookup(name):
+                fields[name] = self.dialect.field(column, inner)
+        if not fields:
+            return table
+        listed = {quote(name): sql for name, sql in fields.items()}
+        kinds = self.describe(select(listed, f"{table.sql} AS _source")).values()
+        sql = f"({select({'*': '*'} | listed, f'{table.sql} AS _source')})"
+        return replace(table, sql=sql, columns=table.columns | dict(zip(fields, kinds, strict=True)))
 
     def _complete(self, sql: str, inputs: Iterable[Stage]) -> str:
         return with_stages(self._resolved(inputs), sql, self._inlined)

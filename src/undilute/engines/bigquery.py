@@ -26,6 +26,7 @@ _TYPES: dict[str, ColumnType] = {
 class BigQueryDialect(Dialect):
     name = "bigquery"
     double = "FLOAT64"
+    integer = bigint = "INT64"
     string = "STRING"
     timestamp = "DATETIME"
     long_number = "BIGNUMERIC"
@@ -34,10 +35,14 @@ class BigQueryDialect(Dialect):
     _first_group = r"'\\1'"
 
     def quote(self, name: str) -> str:
-        return with_backslashes(name, "`")
+        return with_backslashes(self.stored(name), "`")
+
+    def stored(self, name: str) -> str:
+        """No column's name may hold a dot, not even one of ours that stands for a nested field."""
+        return name.replace(".", "__")
 
     def qualified(self, name: str) -> str:
-        return self.quote(name)
+        return with_backslashes(name, "`")
 
     def _quoted(self, text: str) -> str:
         return with_backslashes(text).replace("\n", r"\n").replace("\r", r"\r")

@@ -162,9 +162,9 @@ class ClickHouse(Remote):
     def describe(self, sql: str) -> dict[str, ColumnType]:
         return {name: _type(kind) for name, kind, *_ in self._run(f"DESCRIBE (\n{sql}\n)")}
 
-    def open(self, source: Source, expected: list[str]) -> Table:
+    def _found(self, source: Source, expected: list[str]) -> Table:
         """A user's query or view means what it does under the user's own settings."""
-        table = super().open(source, expected)
+        table = super()._found(source, expected)
         own = f" SETTINGS {self._theirs}" if self._theirs else ""
         return self._table(f"(SELECT * FROM {table.sql} AS _source{own})", table.name)
 

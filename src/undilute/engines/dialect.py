@@ -13,6 +13,7 @@ from undilute.sources.tables import ColumnType
 class Dialect:
     name: str  # as SQLGlot has it
     double = "DOUBLE"
+    integer, bigint = "INTEGER", "BIGINT"
     string = "VARCHAR"
     timestamp = "TIMESTAMP"  # without a zone
     long_number = "DECIMAL(38, 0)"
@@ -26,10 +27,18 @@ class Dialect:
     _first_group = r"'\1'"
 
     def quote(self, name: str) -> str:
-        return '"' + name.replace('"', '""') + '"'
+        return '"' + self.stored(name).replace('"', '""') + '"'
+
+    def stored(self, name: str) -> str:
+        """The engine's name for a column that we know by this one."""
+        return name
 
     def qualified(self, name: str) -> str:
         return ".".join(map(self.quote, name.split(".")))
+
+    def field(self, column: str, names: list[str]) -> str:
+        """Of a struct."""
+        return ".".join(map(self.quote, [column, *names]))
 
     def for_copies(self) -> Dialect:
         """For tables that were read elsewhere, and would be loaded here under the same names."""
@@ -65,7 +74,7 @@ class Dialect:
     # Numbers
 
     def as_double(self, sql: str, kind: ColumnType = "float") -> str:
-        return f"CAST({f'CAST({sql} AS INTEGER)' if kind == 'boolean' else sql} AS {self.double})"
+        return f"CAST({f'CAST({sql} AS {self.integer})' if kind == 'boolean' else sql} AS {self.double})"
 
     def as_boolean(self, sql: str, kind: ColumnType) -> str:
         if kind in ("integer", "float"):
@@ -106,7 +115,7 @@ class Dialect:
     def as_text(self, sql: str, kind: ColumnType) -> str:
         """A label or id as text, where 7.0 is 7 and a blank is missing."""
         if kind == "float":
-            whole = f"CAST(CAST({sql} AS BIGINT) AS {self.string})"
+            whole = f"CAST(CAST({sql} AS {self.bigint}) AS {self.string})"
             return when(f"{sql} = FLOOR({sql}) AND ABS({sql}) < 1e18", whole, self._fraction(sql))
         text = f"CAST({sql} AS {self.string})"
         return text if kind == "integer" else f"NULLIF(TRIM({text}), '')"
@@ -151,7 +160,7 @@ class Dialect:
     # Over many rows
 
     def row_id(self) -> str:
-        return "CAST(row_number() OVER () AS INTEGER)"
+        return f"CAST(row_number() OVER () AS {self.integer})"
 
     def partition(self, sql: str) -> str:
         """What follows PARTITION BY, for a value of any type."""

@@ -8,6 +8,7 @@ from collections.abc import Container, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cache, cached_property
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,8 @@ from undilute.errors import UndiluteError, suggestion
 from undilute.sources.expressions import one_statement
 from undilute.sources.tables import ColumnType, Needs, Table
 from undilute.spec.models import Source
-lazy from undilute.sources import files, frames, locations, queries, text
+lazy from undilute.sources import files, frames, lakes, locations, queries, text
+lazy from undilute.sources.unpacking import Unpacker
 
 _TYPES: dict[str, ColumnType] = {
     "BOOLEAN": "boolean",
@@ -74,6 +76,11 @@ class DuckDB(Engine):
         self._views: dict[str, Any] = {}  # the frame behind each
         self._rows: dict[str, int] = {}
         self._given = connection
+
+    @cached_property
+    def _unpacker(self) -> Unpacker:
+        folder, numbers = cache(self.scratch), count()
+        return Unpacker(lambda: folder() / str(next(numbers)))
 
     def _start(self) -> None:
         with self._explained():
@@ -196,18 +203,45 @@ class DuckDB(Engine):
         return name
 
     def open(self, source: Source, expected: list[str]) -> Table:
-        name = source.table or "the query"
+        with self._by_own_names():
+            table = self._found(source, expected)
+            found = self._with_fields(table, source)
+        if table.sql in self._layouts:
+            self._layouts[found.sql] = self._layouts[table.sql]
+        for texts in (self._text_files, self._passed_on):
+            if table.sql in texts:
+                texts[found.sql] = texts[table.sql]
+        return found
+
+    @contextmanager
+    def _by_own_names(self) -> Iterator[None]:
+        """An error names the user's file, and not our copy of it."""
+        try:
+            yield
+        except UndiluteError as error:
+            raise UndiluteError(self._unpacker.named(str(error))) from None
+        except OSError as error:
+            raise UndiluteError(_message(error)) from None
+
+    def shown(self, sql: str) -> str:
+        return self._unpacker.named(super().shown(sql))
+
+    def _found(self, source: Source, expected: list[str]) -> Table:
+        name, folder = source.table or "the query", self.folder_of(source)
         if source.query is not None:
             return self._table(self._from_query(source, expected), name)
         if name in self.options.tables:
             return self._table(self._frame(name), name)
         if self._given and name in self._tables():
             return self._table(self.dialect.quote(name), name)
-        paths = locations.of_source(name, self.folder_of(source))
+        if (lake := lakes.at(locations.resolved(name, folder))) is not None:
+            self.files += locations.find(name, folder)
+            return self._table(self._register(name, lake), name)
+        paths = locations.of_source(name, folder)
         if not paths:
-            return self._table(self._catalogued(name, self.folder_of(source)), name)
+            return self._table(self._catalogued(name, folder), name)
         self.files += paths
-        scan = files.scan(self, paths, source, expected)
+        scan = files.scan(self, self._unpacker.plain(paths, source), source, expected)
         self._layouts[scan.sql] = [scan.layout]
         if scan.text:
             self._text_files[scan.sql] = scan.text
@@ -290,7 +324,11 @@ class DuckDB(Engine):
         self._afterwards(self.connection.unregister, view)
         self.shown_as[view] = self.dialect.quote(name)
         # A stream can be read only once.
-        return self._temporary(f"SELECT * FROM {view}") if hasattr(frame, "read_next_batch") else view
+        return (
+            self._temporary(f"SELECT * FROM {view}")
+            if hasattr(self._views[view], "read_next_batch")
+            else view
+        )
 
     def _tables(self) -> list[str]:
         return [table for (table,) in self._run("SHOW TABLES") if not table.startswith("undilute_")]
@@ -322,8 +360,16 @@ class DuckDB(Engine):
         return self.typed(rows, source, needs)
 
     def typed(self, table: Table, source: Source, needs: Needs) -> Table:
+        with self._by_own_names():
+            return self._typed(table, source, needs)
+
+    def is_usable(self, table: Table, column: str) -> bool:
+        return not any(layout.fault(column) for layout in self._layouts.get(table.sql, []))
+
+    def _typed(self, table: Table, source: Source, needs: Needs) -> Table:
         for layout in self._layouts.get(table.sql, []):
-            layout.check(needs)
+            for fault in filter(None, map(layout.fault, sorted(needs.roles))):
+                raise UndiluteError(fault)
         if file := self._text_files.get(table.sql):
             return self._loaded(table, source, needs, file)
         passed_on = self._passed_on.get(table.sql)
@@ -382,13 +428,14 @@ def _message(error: Exception) -> str:
     if isinstance(error, duckdb.OutOfMemoryException):
         return "DuckDB ran out of memory. Give it more with `memory` (--memory), or use fewer `threads`."
     if sniffed := re.match(r'Error when sniffing file "(.*)"', said):
-        return (
-            f"{sniffed[1]} has no consistent rows. Does it mix two kinds of line end? Save it again as CSV."
-        )
+        return f"{sniffed[1]} has no consistent rows. Save it again as CSV."
     if "CSV Parser state machine" in said:
-        return "The CSV changes its kind of line end, or leaves a quote open. Save it again as CSV."
-    if "is not latin-1 encoded" in said:
-        return "The file is not latin-1, perhaps for a € or a curly quote. Save it as UTF-8."
+        return "The CSV leaves a quote open. Save it again as CSV."
+    if large := re.search(r'maximum_object_size.* file "(.*)"', said):
+        return f"{large[1]} holds a JSON object of over 16 MB. Write one row to each line."
     if "CSV Error on Line" in said:
         return files.csv_message(said)
-    return re.split(r"\n\s*\n|\nLINE |\n\s*Candidate", said)[0].strip()[:600]
+    # What it advises trying are its own options, which a spec lacks.
+    return re.split(r"\n\s*\n|\nLINE |\n\s*Candidate|[\s,]+[Tt]ry \w|\s+If you are trying", said)[0].strip()[
+        :600
+    ]

@@ -80,7 +80,7 @@ def _numbers(dialect: Dialect) -> Iterator[Known]:
         " + ".join(flag(dialect.finite(one)) for one in (nan, infinity, null, number(-2))),
         1,
     )
-    yield Known("rounding down", f"CAST(FLOOR({number(-2.5)}) AS BIGINT)", -3)
+    yield Known("rounding down", f"CAST(FLOOR({number(-2.5)}) AS {dialect.bigint})", -3)
     yield Known(
         "short floats", " - ".join(flag(dialect.fits_32_bits(number(2**25 + one))) for one in (4, 1)), 1
     )
@@ -113,7 +113,7 @@ def _text(dialect: Dialect) -> Iterator[Known]:
 
 def _times(dialect: Dialect) -> Iterator[Known]:
     def local(moment: int) -> str:
-        return dialect.local_time(f"CAST({moment} AS BIGINT)", _ZONE)
+        return dialect.local_time(f"CAST({moment} AS {dialect.bigint})", _ZONE)
 
     for season, day, midnight in (
         ("winter", date(2026, 2, 1), _WINTER),

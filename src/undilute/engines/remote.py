@@ -97,7 +97,7 @@ class Remote(Engine):
         except UndiluteError as error:
             warnings.warn(f"The table {name} could not be dropped. {error}", stacklevel=1)
 
-    def open(self, source: Source, expected: list[str]) -> Table:
+    def _found(self, source: Source, expected: list[str]) -> Table:
         if self.options.tables:
             raise UndiluteError(
                 f"{self.title} reads its own tables only. Leave out `tables`, or use embedded DuckDB."

@@ -56,8 +56,12 @@ class SharingDuckDB(DuckDB):
 
     def _key(self, source: Source) -> Hashable:
         """Of all that decides how its rows are read. Each experiment may have its own `where`."""
-        keys = {"table", "query", "fill", "encoding", "decimal", "date_format"}
-        return self.folder_of(source).resolve(), source.model_dump_json(include=keys), tuple(source.ids)
+        keys = {"table", "query", "fill", "sheet", "encoding", "decimal", "date_format"}
+        return (
+            self.folder_of(source).resolve(),
+            source.model_dump_json(include=keys),
+            (*source.ids, source.time),
+        )
 
     def open(self, source: Source, expected: list[str]) -> Table:
         def opened() -> tuple[Table, list[str]]:

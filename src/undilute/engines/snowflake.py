@@ -73,8 +73,8 @@ class SnowflakeDialect(Dialect):
 
 
 class _InCapitals(SnowflakeDialect):
-    def quote(self, name: str) -> str:
-        return super().quote(name.upper() if name.isidentifier() and name.isascii() else name)
+    def stored(self, name: str) -> str:
+        return name.upper() if name.isidentifier() and name.isascii() else name
 
 
 class Snowflake(Remote):

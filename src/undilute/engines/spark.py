@@ -194,13 +194,14 @@ class Spark(Remote):
         self.shown_as[view] = self.dialect.quote(Path(name).stem if is_file else name)
         return replace(self._table(view, name), is_file=is_file)
 
-    def open(self, source: Source, expected: list[str]) -> Table:
+    def _found(self, source: Source, expected: list[str]) -> Table:
         name, frame = source.table or "the query", self.options.tables.get(source.table or "")
         if source.query is not None:
             return self._table(self._with_frames(one_statement(source.query, self.dialect)), name)
         if hasattr(frame, "sparkSession"):
             return self._named(self._own_view(frame), name)
         paths = [] if frame is not None else locations.find(name, self.folder_of(source))
+        locations.check_plain_files(list(map(Path, paths)))
         if frame is None and not paths and "://" in name:
             with self._explained():
                 return self._named(self._own_view(spark_files.at_url(self.client, name)), name, is_file=True)

@@ -25,6 +25,7 @@ from undilute.methods.registry import RAW, Method, headline_of, recipe_of
 from undilute.records import Answer, Duration, Plan
 from undilute.sources.variants import planned_arms, planned_pair
 from undilute.spec.models import Experiment
+from undilute.spelling import counted
 from undilute.stats.distributions import normal_bound
 from undilute.stats.estimator import Fit
 from undilute.stats.inference import Estimate
@@ -120,7 +121,7 @@ def _from_logs(history: replay.History, goal: Goal, answer: Answer) -> None:
         history.past.coverage or found.coverage,
     )
     answer.settings |= {"days": history.duration, "replayed_days": history.days}
-    seen = f"seen in the {history.duration} days from {history.start(history.duration)}"
+    seen = f"seen in the {counted(history.duration, 'day')} from {history.start(history.duration)}"
     answer.units = {seen: int(rehearsal.entered.sum())}
     sizes = _sizes(rehearsal, goal)
     answer.plan += [one.row for one in sizes]
@@ -274,7 +275,7 @@ def _days(
             row.expected_days = cost(row.days)[1]
         else:
             row.unavailable = (
-                f"The days needed lie beyond the {len(units)} days of history, "
+                f"The days needed lie beyond the {counted(len(units), 'day')} of history, "
                 f"which bring {units[-1]:,.0f} units."
             )
     elif row.detectable_lift and np.isfinite(known := detectable[min(duration, len(costs)) - 1]):

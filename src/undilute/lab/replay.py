@@ -24,6 +24,7 @@ from undilute.sources.opening import Sources, open_events
 from undilute.spec import values
 from undilute.spec.models import Analysis, Assignments, Experiment, Metric, Phase, Window
 from undilute.spec.values import DAY
+from undilute.spelling import counted
 from undilute.stats import silence
 from undilute.stats.moments import Array
 from undilute.units.building import build
@@ -163,14 +164,14 @@ class History:
         self.duration = min(duration or self.days, self.days)
         if self.duration <= follow:
             raise UndiluteError(
-                f"follow: no unit is followed for {follow} days within the {self.duration} days that "
-                "are planned or that history can replay. Allow more days, export more history, or shorten "
-                "the longest `follow` or `after`."
+                f"follow: no unit is followed for {counted(follow, 'day')} within the "
+                f"{counted(self.duration, 'day')} planned or replayed. Allow more days, export more history, "
+                "or shorten the longest `follow` or `after`."
             )
         self.first, self.stop, self.follow = first, stop, follow
         if duration and duration > self.days:
             message = (
-                f"History can replay only {self.days} of the {duration} days asked for, "
+                f"History can replay only {self.days} of the {counted(duration, 'day')} asked for, "
                 f"so the figures are for {self.days}. Export more of it."
             )
             self.findings.append(Finding("short_history", "warning", None, message))
@@ -232,7 +233,7 @@ class History:
         ours = "late_assignments", "unmatched_events", "incomplete_follow_up"
         findings = [finding for finding in rehearsal.findings if finding.code not in ours]
         if (units := rehearsal.entered.sum()) < _ROUGH_BELOW:
-            message = f"The plan rests on only {units:,} units, so it is rough. Export more history."
+            message = f"The plan rests on only {counted(units, 'unit')}, so it is rough. Export more history."
             findings.append(Finding("short_history", "warning", None, message))
         return findings
 

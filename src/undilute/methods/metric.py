@@ -12,6 +12,7 @@ from undilute.metrics.outcome import Outcome
 from undilute.spec.load import located
 from undilute.spec.models import Analysis, Metric
 from undilute.spec.values import DAY
+from undilute.spelling import counted
 from undilute.units.building import Units
 from undilute.units.plan import Scope
 from undilute.units.table import SINCE, Sessions
@@ -96,8 +97,8 @@ def _stratified(units: Units, metric: Metric, outcome: Outcome) -> Stratified | 
         listed = sum(spec.weights.values() if isinstance(spec.weights, dict) else spec.weights)
         if listed < units.table.units.sum():
             raise UndiluteError(
-                f"{spec.population} has {listed:,.0f} rows, fewer than the experiment has units. It must "
-                "list every unit of the platform; give counts or shares as `weights` instead."
+                f"{spec.population} has {counted(listed, 'row')}, fewer than the experiment has units. It "
+                "must list every unit of the platform; give counts or shares as `weights` instead."
             )
     found = strata.stratified(units.table, metric, outcome, spec) if spec else None
     if found is None and (metric.strata or metric.focus == "typical"):

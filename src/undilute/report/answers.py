@@ -116,7 +116,8 @@ def _without_verdict(answer: Answer) -> Iterator[Statement]:
         elif answer.settings.get("before_end"):
             found += " so far, before the end"
         yield Statement(
-            "No verdict", f"{found}. For one, name a primary metric: `analysis.primary`, or --primary."
+            "No verdict",
+            f"{found}. To get a verdict, name the primary metric: `analysis.primary`, or --primary.",
         )
 
 

@@ -17,7 +17,7 @@ from undilute.report.tables import (
     without_lifts,
 )
 from undilute.report.words import chance, p_value, percent
-from undilute.spelling import amount
+from undilute.spelling import amount, counted
 
 _OUTCOMES = {True: "passes", False: "FAILS", None: "undecided"}
 
@@ -50,7 +50,7 @@ def _key(answer: Answer) -> list[str]:
         "p is corrected for the number of tests. Worth: how many times the traffic a plain test would need."
     ]
     for metric, units in answer.settings.get("followed", {}).items():
-        notes.append(f"{metric} is on the {units:,} units that were followed long enough.")
+        notes.append(f"{metric} is on the {counted(units, 'unit')} followed for long enough.")
     others = (row for row in headlines(answer) if row.method != "adjusted")
     notes += reasons((row.metric, f"the {row.estimand}.") for row in others)
     if answer.settings.get("sequential"):

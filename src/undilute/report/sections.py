@@ -17,7 +17,7 @@ from undilute.report.tables import (
     without_lifts,
 )
 from undilute.report.words import count, lifts, multiple, p_value, percent
-from undilute.spelling import NONE, amount
+from undilute.spelling import NONE, amount, counted
 
 
 def sections(answer: Answer) -> list[Section]:
@@ -210,7 +210,9 @@ def _strata(answer: Answer) -> Iterator[Section]:
 def _frozen(answer: Answer) -> Iterator[Section]:
     advice = "To fix these before the next experiment, put them in place of the metric's `cap` and `strata`."
     for one in answer.frozen:
-        taken = f"The cap changed {count(one.capped_units)} units and took {percent(one.capped_share)}"
+        taken = (
+            f"The cap changed {counted(one.capped_units or 0, 'unit')} and took {percent(one.capped_share)}"
+        )
         notes = [advice] if one.capped_units is None else [f"{taken} of the total.", advice]
         yield Section("frozen", f"What {one.metric} used", [], [], notes, one.toml, brief=False)
 

@@ -143,7 +143,7 @@ def _counted(engine: Engine, moments: str) -> Array:
         f"WHEN {dialect.remainder('moment', str(step))} <> 0 THEN {i}" for i, step in enumerate(_STEPS[:4])
     )
     longer = (f"WHEN {dialect.remainder('moment', str(step))} = 0 THEN {i}" for i, step in _LONGER.items())
-    slot = f"CAST(FLOOR(moment / {dialect.number(SLOT)}) AS BIGINT)"
+    slot = f"CAST(FLOOR(moment / {dialect.number(SLOT)}) AS {dialect.bigint})"
     kind = f"CASE {' '.join([*off, *longer])} ELSE 4 END"
     found = engine.fetch(f"SELECT {slot}, {kind}, COUNT(*) FROM {moments} GROUP BY 1, 2")
     slots, kinds, rows = np.array([one for one in found if one[0] is not None], np.int64).reshape(-1, 3).T

@@ -37,9 +37,9 @@ class Clock:
             return dialect.microseconds(column, self.kind, self.zone)
         step = self.microseconds_per_step
         if self.kind == "integer" and step >= 1:
-            return f"(CAST({column} AS BIGINT) * {int(step)})"
+            return f"(CAST({column} AS {dialect.bigint}) * {int(step)})"
         count = dialect.without_nan(dialect.as_double(column))
-        return f"CAST(FLOOR({count} * {dialect.number(step)}) AS BIGINT)"
+        return f"CAST(FLOOR({count} * {dialect.number(step)}) AS {dialect.bigint})"
 
     def local(self, dialect: Dialect) -> str:
         if self.kind in ("date", "timestamp"):

@@ -253,5 +253,7 @@ def _portable(tree: exp.Expr, where: str, dialect: Dialect) -> exp.Expr:
             node.expression.set("this", exp.and_(node.expression.this, exp.var(where)))
         elif not isinstance(node.parent, exp.Filter):
             node.replace(exp.Filter(this=node.copy(), expression=exp.Where(this=exp.var(where))))
+    for column in root.find_all(exp.Column):
+        column.parts[0].set("this", dialect.stored(column.parts[0].name))
     portable: exp.Expr = root.this
     return portable

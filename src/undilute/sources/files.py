@@ -1,29 +1,26 @@
 """Files, as DuckDB table functions. DuckDB's sniffer finds a CSV's dialect; we only pass it options."""
 
-import glob
 import re
 from collections.abc import Container, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, datetime
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import duckdb
-
 from undilute.engines.base import Engine
 from undilute.engines.dialect import Dialect
 from undilute.engines.sql import select, when
-from undilute.errors import UndiluteError, listing
-from undilute.sources import locations
+from undilute.errors import UndiluteError
+from undilute.sources import json_files, locations
+from undilute.sources.arguments import path_sql, struct, unshadowed
 from undilute.sources.locations import format_of
-from undilute.sources.tables import Needs, Table
+from undilute.sources.tables import Table
 from undilute.spec.load import toml_key
 from undilute.spec.models import Source
 
 _TITLE_LINES = 12
 _FEW_ROWS = 5
-_NESTED = ("struct", "list", "map")
 _SQL = Dialect()
 
 
@@ -79,20 +76,23 @@ class Headers:
     """The columns of each of the files that are read together, in lower case."""
 
     columns: dict[str, set[str]]
+    unclear: Container[str] = ()  # keys of JSON that come in several letter cases
 
     def lacking(self, column: str) -> list[str]:
         return [path for path, names in self.columns.items() if column.casefold() not in names]
 
-    def check(self, needs: Needs) -> None:
+    def fault(self, column: str) -> str | None:
         """The rows of a file that lacks a column would pass for ones whose value is missing."""
-        for column in sorted(needs.roles):
-            lacking = self.lacking(column)
-            if 0 < len(lacking) < len(self.columns):  # a folder's name or a query may give it to all
-                raise UndiluteError(
-                    f"{lacking[0]} has no column {column!r}, which other files have. If it was renamed, make "
-                    f"the files alike. Otherwise say what it holds there, like "
-                    f'fill = {{ {toml_key(column)} = 0 }}, with "" for a missing value.'
-                )
+        if column.casefold() in self.unclear:
+            return f"The key {column!r} is spelled in several letter cases. Make them alike."
+        lacking = self.lacking(column)
+        if not 0 < len(lacking) < len(self.columns):  # a folder's name or a query may give it to all
+            return None
+        return (
+            f"{lacking[0]} has no column {column!r}, which other files have. If it was renamed, make the "
+            f"files alike. Otherwise say what it holds there, like fill = {{ {toml_key(column)} = 0 }}, "
+            'with "" for a missing value.'
+        )
 
 
 @dataclass(frozen=True)
@@ -103,38 +103,41 @@ class Scan:
 
 
 def scan(engine: Engine, paths: list[str], source: Source, expected: list[str]) -> Scan:
-    formats = {format_of(path) for path in paths}
-    if len(formats) > 1:
-        raise UndiluteError(f"{source.table} matches files of several formats: {listing(sorted(formats))}.")
-    if formats == {"parquet"}:
+    """Of files in one format, as `unpacking` leaves them."""
+    if format_of(paths[0]) == "parquet":
         return _parquet(engine, paths, source)
-    if formats == {"json"}:
-        file = TextFile({path: _json(engine, path) for path in paths})
+    unclear: set[str] = set()
+    if format_of(paths[0]) == "json":
+        read = {path: json_files.scan(engine, path) for path in paths}
+        file = TextFile({path: one.sql for path, one in read.items()})
+        unclear = {*one.unclear for one in read.values()}
     else:
-        sniffed = {path: _csv(engine, path, source, expected) for path in paths}
+        sniffed = {path: _csv(engine, path, expected) for path in paths}
         if len({found[2] for found in sniffed.values()}) > 1:
             raise UndiluteError(f"{source.table} matches files with different separators. Save them alike.")
         _, first_line, delimiter = sniffed[paths[0]]
         file = TextFile({path: found[0] for path, found in sniffed.items()}, first_line, delimiter)
     _check_copies(engine, file.scans)
     if len(paths) == 1 and not source.fill:
-        return Scan(file.scans[paths[0]], Headers({}), file)
+        return Scan(file.scans[paths[0]], Headers({}, unclear), file)
     layout = _layout((path, engine.describe(f"FROM {one}")) for path, one in file.scans.items())
     fills = {name: f"CAST({_fill(value)} AS VARCHAR)" for name, value in source.fill.items()}
     parts = (_filled(one, path, layout, fills) for path, one in file.scans.items())
-    return Scan(f"({' UNION ALL BY NAME '.join(parts)})", _with_fills(layout, source), file)
+    return Scan(
+        f"({' UNION ALL BY NAME '.join(parts)})", replace(_with_fills(layout, source), unclear=unclear), file
+    )
 
 
 def _parquet(engine: Engine, paths: list[str], source: Source) -> Scan:
     def together(some: list[str]) -> str:
-        listed = f"read_parquet([{', '.join(map(_path, some))}], union_by_name = true"
+        listed = f"read_parquet([{', '.join(map(path_sql, some))}], union_by_name = true"
         own = engine.describe(f"FROM {listed}, hive_partitioning = false)") if "=" in paths[0] else {}
-        return f"{listed}{_unshadowed(paths[0], own)})"
+        return f"{listed}{unshadowed(paths[0], own)})"
 
     if len(paths) == 1 and not source.fill:
         return Scan(together(paths), Headers({}))
-    _check_copies(engine, {path: f"read_parquet({_path(path)})" for path in paths})
-    schemas = f"parquet_schema([{', '.join(map(_path, paths))}])"
+    _check_copies(engine, {path: f"read_parquet({path_sql(path)})" for path in paths})
+    schemas = f"parquet_schema([{', '.join(map(path_sql, paths))}])"
     listed = engine.fetch(
         f"SELECT file_name, list((name, num_children)) FROM {schemas} GROUP BY 1 ORDER BY 1"
     )
@@ -203,67 +206,10 @@ def _check_copies(engine: Engine, scans: dict[str, str]) -> None:
             )
 
 
-def _path(path: str) -> str:
-    return _SQL.literal(glob.escape(path))
-
-
-def _unshadowed(path: str, columns: Iterable[str]) -> str:
-    """A folder like day=2026-02-01 gives a column, but must not replace the file's own."""
-    folders = {part.partition("=")[0].casefold() for part in Path(path).parent.parts if "=" in part}
-    return ", hive_partitioning = false" if folders & {name.casefold() for name in columns} else ""
-
-
-def _struct(types: dict[str, str]) -> str:
-    return (
-        "{" + ", ".join(f"{_SQL.literal(name)}: {_SQL.literal(kind)}" for name, kind in types.items()) + "}"
-    )
-
-
-def _json(engine: Engine, path: str) -> str:
-    """Scalars are read as text, so that ids and dates follow the same rules as in a CSV.
-
-    A nested one gets a column of its own for that, named like properties.plan.
-    """
-    guessing = "sample_size = -1, field_appearance_threshold = 0, map_inference_threshold = -1"
-    guessing += ", dateformat = 'iso', timestampformat = 'iso', hive_partitioning = false"
-    described = engine.fetch(f"DESCRIBE SELECT * FROM read_json({_path(path)}, {guessing})")
-    guessed = {name: duckdb.dtype(kind) for name, kind, *_ in described}
-    types = {name: _plain_json(kind) if kind.id in _NESTED else "VARCHAR" for name, kind in guessed.items()}
-    scan = f"read_json({_path(path)}, columns = {_struct(types)}{_unshadowed(path, types)})"
-    fields = [
-        f", CAST({'.'.join(map(_SQL.quote, names))} AS VARCHAR) AS {_SQL.quote('.'.join(names))}"
-        for name, kind in guessed.items()
-        for names in _scalars([name], kind)
-        if ".".join(names) not in guessed
-    ]
-    return f"(SELECT *{''.join(fields)} FROM {scan})" if fields else scan
-
-
-def _plain_json(kind: Any) -> str:
-    """The type, with text for values of mixed type. As JSON, their strings would keep their quotes."""
-    if kind.id == "struct":
-        return f"STRUCT({', '.join(f'{_SQL.quote(name)} {_plain_json(one)}' for name, one in kind.children)})"
-    if kind.id == "list":
-        return f"{_plain_json(kind.child)}[]"
-    return "VARCHAR" if str(kind) == "JSON" else str(kind)
-
-
-def _scalars(names: list[str], kind: Any) -> Iterator[list[str]]:
-    if kind.id == "struct":
-        for name, child in kind.children:
-            yield from _scalars([*names, name], child)
-    elif kind.id not in _NESTED:
-        yield names
-
-
-def _csv(engine: Engine, path: str, source: Source, expected: list[str]) -> tuple[str, int, str]:
+def _csv(engine: Engine, path: str, expected: list[str]) -> tuple[str, int, str]:
     """A strict scan of the file as text, the line of its first row, and its delimiter."""
-    if not Path(path).stat().st_size:
-        raise UndiluteError(f"{path} is empty.")
     # A sniffed comment character would drop rows that start with it.
-    options = (
-        f"{_path(path)}, header = true, comment = '', encoding = {_SQL.literal(source.encoding or 'utf-8')}"
-    )
+    options = f"{path_sql(path)}, header = true, comment = ''"
     wanted = {name.strip().casefold() for name in expected}
     best, best_score = None, (-1, False)
     for delimiter, quote, escape, skip, columns in _dialects(engine, options):
@@ -275,8 +221,6 @@ def _csv(engine: Engine, path: str, source: Source, expected: list[str]) -> tupl
             break
     assert best is not None
     delimiter, quote, escape, skip, names = best
-    if any("\0" in name for name in names):
-        raise UndiluteError(f'{path} is not UTF-8. Save it as UTF-8, or set `encoding` to "utf-16".')
     if twice := [name for name in expected if name in names and f"{name}_1" in names[names.index(name) :]]:
         _check_header(engine, options, best, twice)
     # Quotes may first appear past the sniffer's sample.
@@ -284,8 +228,8 @@ def _csv(engine: Engine, path: str, source: Source, expected: list[str]) -> tupl
     dialect = (
         f"delim = {_SQL.literal(delimiter)}, quote = {_SQL.literal(quote)}, escape = {_SQL.literal(escape)}"
     )
-    typed = _struct(dict.fromkeys(names, "VARCHAR"))
-    options += f", nullstr = ['', '\\N', 'NULL']{_unshadowed(path, names)}"  # as databases export them
+    typed = struct(dict.fromkeys(names, "VARCHAR"))
+    options += f", nullstr = ['', '\\N', 'NULL']{unshadowed(path, names)}"  # as databases export them
     return (
         f"read_csv({options}, {dialect}, skip = {skip}, auto_detect = false, columns = {typed})",
         skip + 2,
@@ -329,6 +273,7 @@ def csv_message(said: str) -> str:
     file = re.search(r"^\s*file = (.*)$", said, re.MULTILINE)
     place = f"{file[1] + ', ' if file else ''}line {line[1] if line else '?'}"
     if "unicode" in said:
-        return f'{place} is not UTF-8. Save the file as UTF-8, or set `encoding` to "latin-1" or "utf-16".'
+        return f'{place} is not UTF-8. Save the file as UTF-8, or give its `encoding`, like "windows-1252".'
     details = said.split("Possible ")[0].strip().splitlines()[1:]
+    details = [one for one in details if one.removeprefix("Original Line:").strip()]
     return f"{place} does not parse. {' '.join(detail[:200] for detail in details[:1] + details[1:][-1:])}"

@@ -6,10 +6,15 @@ from typing import Any
 import duckdb
 import numpy as np
 lazy import pandas
+lazy import polars
 lazy import pyarrow
+
+from undilute.sources import lakes
 
 # DuckDB guesses the type of a column of Python objects from a sample. For these kinds it cannot go wrong.
 _SAFE_OBJECTS = ("string", "empty", "boolean", "date", "datetime", "time", "bytes")
+# It refuses a whole frame for one column of these types. A number is converted, and any other left out.
+_ODD_ARROW = re.compile(r"(halffloat|decimal256)\b(?!:)")
 
 
 def scannable(frame: Any) -> Any:
@@ -21,13 +26,35 @@ def scannable(frame: Any) -> Any:
         frame = frame.collect()
     if hasattr(frame, "isetitem"):
         return _from_pandas(frame)
-    if hasattr(frame, "get_columns"):  # DuckDB refuses a whole Polars frame for one column of objects
-        return frame.drop(objects) if (objects := _polars_objects(frame)) else frame
+    if hasattr(frame, "get_columns"):
+        return _from_polars(frame)
+    if (table := lakes.of_object(frame)) is not None:
+        return table
+    return _from_arrow(frame) if hasattr(frame, "set_column") else frame
+
+
+def _from_polars(frame: Any) -> Any:
+    casts = {"Int128": polars.Decimal(38, 0), "UInt128": polars.String, "Float16": polars.Float32}
+    for name, kind in frame.schema.items():
+        if str(kind) in casts:
+            frame = frame.cast({name: casts[str(kind)]})
+        elif re.search(r"\b(Object|U?Int128|Float16)\b(?!')", str(kind)):
+            frame = frame.drop(name)
     return frame
 
 
-def _polars_objects(frame: Any) -> list[str]:
-    return [name for name, kind in frame.schema.items() if str(kind) == "Object"]
+def _from_arrow(table: Any) -> Any:
+    for place, field in reversed(list(enumerate(table.schema))):
+        if _ODD_ARROW.match(str(field.type)):
+            table = table.set_column(place, field.name, _plain(table[place]))
+        elif _ODD_ARROW.search(str(field.type)) or "_union<" in str(field.type):
+            table = table.remove_column(place)
+    return table
+
+
+def _plain(numbers: Any) -> Any:
+    """Whole numbers may be ids, so they keep their digits."""
+    return numbers.cast("string" if getattr(numbers.type, "scale", None) == 0 else "float64")
 
 
 def _from_records(records: list[dict[str, Any]]) -> Any:
@@ -43,8 +70,14 @@ def _from_pandas(frame: Any) -> Any:
         values = kind.categories.dtype if isinstance(kind, pandas.CategoricalDtype) else kind
         if isinstance(kind, pandas.SparseDtype):
             frame.isetitem(place, frame.iloc[:, place].sparse.to_dense())
-        elif isinstance(values, pandas.IntervalDtype | pandas.PeriodDtype):
+        elif isinstance(values, pandas.IntervalDtype | pandas.PeriodDtype) or values.kind == "c":
             frame.isetitem(place, frame.iloc[:, place].astype("string"))
+        elif kind == np.longdouble:
+            frame.isetitem(place, frame.iloc[:, place].astype(float))
+        elif isinstance(kind, pandas.ArrowDtype) and _ODD_ARROW.match(str(kind)):
+            frame.isetitem(
+                place, pandas.arrays.ArrowExtensionArray(_plain(pyarrow.array(frame.iloc[:, place])))
+            )
         elif kind == "object" and pandas.api.types.infer_dtype(frame.iloc[:, place]) not in _SAFE_OBJECTS:
             frame.isetitem(place, pandas.arrays.ArrowExtensionArray(_exact(frame.iloc[:, place])))
     return frame

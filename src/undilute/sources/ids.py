@@ -34,7 +34,7 @@ def identifier(engine: Engine, column: IdColumn, peers: list[IdColumn]) -> str:
         _check_float(engine, column, sql, meets_text="text" in kinds)
     if kinds <= {"integer", "float"}:
         mixed = column.kind == "float" and len(kinds) > 1
-        return when(f"{sql} = FLOOR({sql})", f"CAST({sql} AS BIGINT)") if mixed else sql
+        return when(f"{sql} = FLOOR({sql})", f"CAST({sql} AS {dialect.bigint})") if mixed else sql
     if column.kind != "text":
         return dialect.as_text(sql, column.kind)
     text = _text(engine, column)

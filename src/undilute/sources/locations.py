@@ -11,14 +11,16 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 lazy import pyarrow
+lazy import pyarrow.parquet
 
 from undilute.errors import UndiluteError
 from undilute.output import expanded
 
 _PARQUET = (".parquet", ".pq", ".parq")
 _JSON = (".json", ".jsonl", ".ndjson")
-_UNREADABLE = (".xlsx", ".xls", ".ods", ".zip", ".feather", ".arrow", ".pkl")
-SUFFIXES = (".csv", ".tsv", ".txt", ".gz", ".zst", *_PARQUET, *_JSON)
+_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+_FORMATS = {"parquet": _PARQUET, "json": _JSON, "workbook": _WORKBOOKS, "zip": (".zip",)}
+SUFFIXES = (".csv", ".tsv", ".txt", ".gz", ".zst", ".zip", *_PARQUET, *_JSON, *_WORKBOOKS)
 _COMPRESSED = {".gz": "gzip", ".zst": "zstd"}
 # What lies beside the data files of each kind of table.
 TABLE_LOGS = {"Delta": "_delta_log/*", "Hudi": ".hoodie/*", "Iceberg": "metadata/*.metadata.json*"}
@@ -43,15 +45,33 @@ def of_source(name: str, folder: Path) -> list[str]:
         raise UndiluteError(f"{path} links to a file that is gone, so its rows would be missed.")
     data = _data_files(paths, is_folder)
     for path in paths if is_folder else ():
-        if path.suffix.lower() not in SUFFIXES and not _NOT_DATA.fullmatch(path.name):
-            cause = "is not CSV, Parquet or JSON lines" if path.suffix else "has no suffix to tell its format"
-            raise UndiluteError(
-                f"{path} {cause}, so its rows would be missed. Save it as one of those or, if it holds no "
-                f"data, move it out or start its name with an underscore."
-            )
+        if not (_is_data(path) or _NOT_DATA.fullmatch(path.name) or not path.stat().st_size):
+            raise _unknown(path)
     for file in data:
-        _check_whole(Path(file))
+        check_whole(Path(file))
     return data
+
+
+def members(archive: str, names: list[str]) -> list[str]:
+    """The data files in an archive, by the rules for a folder."""
+    paths = (Path(name) for name in names if not name.endswith("/"))
+    found = [
+        one
+        for one in paths
+        if not (_is_hidden(one, "") or one.name.startswith(".") or _NOT_DATA.fullmatch(one.name))
+    ]
+    for path in found:
+        if path.suffix.lower() not in SUFFIXES or path.suffix.lower() == ".zip":
+            raise _unknown(archive / path)
+    return [name for name in names if Path(name) in found]
+
+
+def _unknown(path: Path) -> UndiluteError:
+    cause = "is in no format that can be read" if path.suffix else "has no suffix to tell its format"
+    return UndiluteError(
+        f"{path} {cause}, so its rows would be missed. Save it as CSV, Parquet or JSON lines or, if it "
+        "holds no data, move it out or start its name with an underscore."
+    )
 
 
 def check_plain_files(paths: list[Path]) -> None:
@@ -66,16 +86,17 @@ def check_plain_files(paths: list[Path]) -> None:
 
 def not_plain_files(place: str, kind: str) -> UndiluteError:
     return UndiluteError(
-        f"{place} is a table in {kind}'s format, whose files hold deleted rows too. Export it as plain "
-        "Parquet, or name it as a table of Spark."
+        f"{place} is a table in {kind}'s format, whose files hold deleted rows too. "
+        + ("Export it as Parquet" if kind == "Hudi" else "Name its whole folder as `table`, on DuckDB")
+        + ", or name it as a table of Spark."
     )
 
 
-def _check_whole(path: Path) -> None:
+def check_whole(path: Path) -> None:
     """DuckDB reads a compressed file that was cut short as far as it goes, and says nothing."""
     if path.suffix.lower() in _COMPRESSED:
         try:
-            with _opened(str(path)) as stream:
+            with opened(str(path)) as stream:
                 while stream.read(1 << 22):
                     pass
         except OSError:
@@ -87,9 +108,9 @@ def copies(paths: list[str]) -> Iterator[tuple[str, str]]:
     alike: dict[object, list[str]] = {}
     for path in paths:
         partition = tuple(part for part in Path(path).parent.parts if "=" in part)
-        alike.setdefault(_uncompressed(path), []).append(path)
+        alike.setdefault(uncompressed(path), []).append(path)
         alike.setdefault((partition, Path(path).stat().st_size), []).append(path)
-        alike.setdefault((partition, re.sub(r" \(\d+\)", "", _uncompressed(path))), []).append(path)
+        alike.setdefault((partition, re.sub(r" \(\d+\)", "", uncompressed(path))), []).append(path)
     digest = cache(_digest)  # a file can be in two groups
     for key, group in alike.items():
         first: dict[object, str] = {}
@@ -99,29 +120,53 @@ def copies(paths: list[str]) -> Iterator[tuple[str, str]]:
                 yield same, path
 
 
-def _opened(path: str) -> Any:
+def opened(path: str) -> Any:
     """A stream of the file's bytes, uncompressed."""
-    return pyarrow.input_stream(path, compression=_COMPRESSED.get(Path(path).suffix.lower()))
+    compression = _COMPRESSED.get(Path(path).suffix.lower())
+    try:
+        return pyarrow.input_stream(path, compression=compression) if compression else Path(path).open("rb")
+    except OSError as error:
+        raise UndiluteError(f"Cannot read {path}: {error.strerror}.") from None
 
 
 def _digest(path: str) -> bytes:
-    with _opened(path) as file:
+    with opened(path) as file:
         return hashlib.file_digest(file, "sha256").digest()
 
 
-def _uncompressed(path: str) -> str:
+def uncompressed(path: str) -> str:
     return re.sub(r"(?i)\.(gz|zst)$", "", path)
 
 
 def _data_files(paths: list[Path], is_folder: bool) -> list[str]:
-    return [str(path) for path in paths if not is_folder or path.suffix.lower() in SUFFIXES]
+    return [str(path) for path in paths if not is_folder or _is_data(path)]
+
+
+def _is_data(path: Path) -> bool:
+    """Excel keeps a lock, ~$orders.xlsx, beside a workbook that is open."""
+    return (path.suffix.lower() in SUFFIXES and not path.name.startswith("~$")) or _is_parquet(path)
+
+
+def _is_parquet(path: Path) -> bool:
+    """Hive and Athena give their files no suffix."""
+    try:
+        return not _NOT_DATA.fullmatch(path.name) and bool(pyarrow.parquet.read_metadata(path))
+    except OSError, pyarrow.ArrowException:
+        return False
+
+
+def resolved(name: str, folder: Path) -> Path:
+    return folder / expanded(_without_scheme(name))
+
+
+def _without_scheme(name: str) -> str:
+    return unquote(urlsplit(name).path) if name.startswith("file:") else name
 
 
 def _matches(name: str, folder: Path) -> tuple[list[Path], bool]:
     """The files, and whether the name is a folder's."""
     try:
-        name = unquote(urlsplit(name).path) if name.startswith("file:") else name
-        path = folder / expanded(name)
+        name, path = _without_scheme(name), resolved(name, folder)
         if path.is_file():
             return [path], False
         root, pattern = (path, "**") if path.is_dir() else (folder, str(expanded(name)))
@@ -149,7 +194,7 @@ def beside(name: str, folder: Path) -> list[str]:
 
 
 def format_of(path: str) -> str:
-    suffix = Path(_uncompressed(path)).suffix.lower()
-    if suffix in _UNREADABLE:
-        raise UndiluteError(f"{path} is not CSV, Parquet or JSON lines. Save it as one of those.")
-    return "parquet" if suffix in _PARQUET else "json" if suffix in _JSON else "csv"
+    suffix = Path(uncompressed(path)).suffix.lower()
+    if suffix not in SUFFIXES and _is_parquet(Path(path)):
+        return "parquet"
+    return next((name for name, suffixes in _FORMATS.items() if suffix in suffixes), "csv")

@@ -96,7 +96,7 @@ def operand(table: Table, name: str, dialect: Dialect) -> str:
     column, kind = dialect.quote(name), table.columns[name]
     if kind == "float":
         return f"CASE WHEN {cleaned(table, name, dialect)} IS NOT NULL THEN {column} END"
-    return f"CAST({column} AS BIGINT)" if kind == "integer" else column
+    return f"CAST({column} AS {dialect.bigint})" if kind == "integer" else column
 
 
 def with_operands(table: Table, names: Iterable[str], dialect: Dialect) -> Table:

@@ -148,7 +148,7 @@ class _TextColumn:
         return f"TRY_CAST({bare if point == '.' else f'''translate({bare}, ',.', '.x')'''} AS DOUBLE)"
 
     def number(self) -> str | None:
-        if self.source.decimal == ",":  # `compare` has one setting for two files, and a log has points
+        if self.source.decimal == ",":  # `compare` may have one setting for two files, and a log has points
             return self._fitting(self._decimal(",")) or self._fitting(f"TRY_CAST({self.sql} AS DOUBLE)")
         # Among semicolons, 1.234 may well be a thousand and more.
         plain_is_clear = self.source.decimal == "." or not (self.file and self.file.delimiter == ";")

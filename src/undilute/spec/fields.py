@@ -1,5 +1,6 @@
 """The kinds of value that the spec's keys take, each with its check."""
 
+import codecs
 from datetime import date, datetime
 from pathlib import Path
 from typing import Annotated, Any
@@ -81,3 +82,15 @@ Moment = Annotated[datetime | date, BeforeValidator(values.moment)]
 Quantile = Annotated[float, AfterValidator(_quantile)]
 Weight = Annotated[float, Field(ge=0, le=1e15)]
 Weights = list[Weight] | dict[Label, Weight]
+
+
+def known_encoding(name: str) -> str:
+    """Python's name for it. A file that is said to be latin-1 is Windows-1252, which adds € and ’."""
+    try:
+        "a".encode(name)
+    except LookupError, ValueError:
+        raise ValueError(
+            f'{name!r} is not an encoding. Write one like "windows-1252" or "shift_jis".'
+        ) from None
+    found = codecs.lookup(name).name
+    return {"iso8859-1": "cp1252", "utf-8-sig": "utf-8"}.get(found, found)

@@ -31,6 +31,7 @@ from undilute.spec.fields import (
     Quantile,
     Weight,
     Weights,
+    known_encoding,
     known_zone,
     listed,
     path_as_text,
@@ -60,7 +61,8 @@ class Source(Model):
     through: Moment | None = None
     resolution: Duration | None = None
     fill: dict[Name, bool | int | float | str | datetime | date] = {}
-    encoding: Name | None = None
+    sheet: Name | None = None
+    encoding: Annotated[Name, AfterValidator(known_encoding)] | None = None
     decimal: Literal[".", ","] | None = None
     date_format: Name | None = None
 

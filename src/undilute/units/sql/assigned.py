@@ -45,7 +45,7 @@ def assigned(plan: UnitPlan, rows: Stage, dialect: Dialect) -> Stage:
     numbered = not log.unit or (dialect.numbers_units and bool(plan.added))
     columns = {"__key": dialect.row_id() if numbered else "__unit", "__arm": "__arm"}
     columns |= same("__unit") if log.unit else {}
-    columns |= {"__since": f"CAST({since} AS BIGINT)"} if since else {}
+    columns |= {"__since": f"CAST({since} AS {dialect.bigint})"} if since else {}
     columns |= {"__phase": _phase(plan), "__status": _status(plan)}
     if plan.one_row_each:
         columns |= (

@@ -21,7 +21,7 @@ class DayStages:
         day = self.dialect.days_since(
             self.first_day, self.dialect.local_time(microseconds, self.plan.span.zone)
         )
-        return f"CAST(GREATEST({day}, 0) AS INTEGER)"
+        return f"CAST(GREATEST({day}, 0) AS {self.dialect.integer})"
 
     @property
     def _entry(self) -> str:

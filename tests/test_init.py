@@ -1,0 +1,139 @@
+"""`init`, followed by `analyze`, on files that it knows nothing of."""
+
+import json
+import shlex
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+from layouts import LAYOUTS, a_ramp, exposures_of_many_experiments, game_gates
+from support import codes, row
+
+import undilute
+from undilute.cli import main
+
+
+@pytest.fixture(autouse=True)
+def in_a_new_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def run(*words, code=0):
+    found = CliRunner().invoke(main, list(map(str, words)), catch_exceptions=False)
+    assert found.exit_code == code, found.output
+    return found.output
+
+
+def follow(said, control=None):
+    """Run the command that a message ends with."""
+    words = shlex.split(said[said.rindex("undilute ") :])[1:]
+    assert ("LABEL" in words) <= bool(control), said
+    Path("saved.json").write_text(run(*(control if word == "LABEL" else word for word in words), "--json"))
+    return json.loads(Path("saved.json").read_text())
+
+
+def first_result(*files, control=None):
+    said = run("init", *files)
+    assert "It runs" in said and "[assignments]" not in said
+    follow(said, control)
+    return undilute.load("saved.json")
+
+
+def spec():
+    return tomllib.loads(Path("experiment.toml").read_text())
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_layout_gives_its_own_numbers(layout):
+    truth = layout(np.random.default_rng(0))
+    result = first_result(*truth.files, control=truth.control)
+    assert list(result.units.items()) == list(truth.units.items())
+    assert result.verdicts and not codes(result, "invalid")
+    raw = {one.metric.lower(): one for one in result.effects if one.method == "raw" and not one.segment}
+    for word, mean in truth.means.items():
+        [found] = [effect for name, effect in raw.items() if word in name]
+        assert mean is None or found.control_value == pytest.approx(mean)
+    assert not [name for name in raw for word in truth.absent if word in name]
+
+
+@pytest.mark.parametrize(
+    ("file", "metric", "variant", "effect", "se"),
+    [
+        ("hillstrom.csv", "spend", "Mens E-Mail", 0.769827, 0.145247),
+        ("new_haven.csv", "voted_1998", "1", 0.027417, 0.008141),
+        ("achievement_awards.csv", "passed", "1", 0.047260, 0.048509),
+        ("deng_hu_appendix.csv", "success", "treatment", -0.175, 0.0521181**0.5),
+    ],
+)
+def test_public_experiments_give_their_reference_values(datasets, file, metric, variant, effect, se):
+    result = first_result(datasets / file)
+    found = row(result, "raw", metric, variant)
+    assert (found.effect, found.se) == pytest.approx((effect, se), abs=1e-6)
+    assert not codes(result, "invalid")
+
+
+def test_running_summaries_are_reshaped(datasets):
+    results = follow(run("init", datasets / "asos_experiments.csv.gz"))
+    [effect] = [
+        one
+        for result in results
+        if result["name"] == "036afc/2"
+        for one in result["effects"]
+        if one["metric"] == "1" and one["headline"]
+    ]
+    assert (effect["effect"], effect["se"]) == pytest.approx((0.00050658, 0.00067929), abs=1e-8)
+
+
+def test_a_log_with_no_experiment_is_calibrated(datasets):
+    said = run("init", datasets / "online_retail.parquet")
+    assert spec()["metrics"]["revenue"]["sum"] == '"Quantity" * "UnitPrice"'
+    assert follow(f"{said.strip()} --splits 10")["units"] and "calibrate" in said
+
+
+def test_it_asks_for_the_end_and_lists_the_alternatives():
+    truth = exposures_of_many_experiments(np.random.default_rng(0))
+    assert "Give window.end" in run("init", *truth.files)
+    assert """= 'checkout'"  # the experiment; or "logo", "ranker\"""" in Path("experiment.toml").read_text()
+    said = run("init", *truth.files, "--experiment", "logo", "--end", "2026-03-16", "-o", "logo.toml")
+    assert "window.end" not in said and list(follow(said)["units"]) == ["control", "logo"]
+
+
+def test_a_ramp_gets_its_phases():
+    assert "Check `phases`" in run("init", *a_ramp(np.random.default_rng(0)).files)
+    phases = [(str(one["start"]), one["split"]["treatment"]) for one in spec()["assignments"]["phases"]]
+    assert phases == [("2026-03-02", 10), ("2026-03-07", 50)]
+
+
+def test_a_loss_of_units_is_not_taken_for_the_plan():
+    pd.DataFrame({"group": ["control"] * 10_000 + ["new"] * 9_000, "sales": np.arange(19_000) % 7}).to_csv(
+        "t.csv"
+    )
+    assert codes(first_result("t.csv"), "invalid") == {"sample_ratio_mismatch"}
+
+
+def test_control_is_not_guessed_from_the_order_of_labels():
+    run("init", *game_gates(np.random.default_rng(0)).files)
+    assert "say which of" in run("analyze", "experiment.toml", code=2)
+
+
+def test_a_spec_that_cannot_run_says_why():
+    Path("a.csv").write_text("user,variant,date,sales\n1,A,01/02/2026,3\n2,B,03/02/2026,4\n")
+    assert "`date_format`" in run("init", "a.csv")
+    assert "It runs" in run("init", "a.csv", "--date-format", "%d/%m/%Y", "-o", "other.toml")
+
+
+def test_names_and_labels_cannot_write_keys():
+    odd = 'x"\n[trigger]\nwhen = "1" # \''
+    pd.DataFrame({"variant": ["control", odd] * 20, odd: range(40), f"is {odd}": [odd, "y"] * 20}).to_parquet(
+        "t.parquet"
+    )
+    assert first_result("t.parquet").units == {"control": 20, odd: 20}
+    assert "trigger" not in spec()
+
+
+def test_a_table_without_flags_gets_the_whole_command():
+    truth = game_gates(np.random.default_rng(0))
+    assert follow(run("analyze", "cats.csv", code=2), "gate_30")["units"] == truth.units
