@@ -78,6 +78,11 @@ def test_a_workbook_of_several_sheets_needs_one_named():
     assert_right("t.xlsx", sheet="final")
 
 
+def test_cells_that_are_merged_down_a_column_stand_in_each_row():
+    TABLE.set_index(["v", "id"]).sort_index().to_excel("t.xlsx")
+    assert_right("t.xlsx")
+
+
 def test_ids_that_a_workbook_has_rounded_are_refused():
     TABLE.assign(id=TABLE["id"] + 10**17).to_excel("t.xlsx", index=False)
     with pytest.raises(UndiluteError, match=r"t\.xlsx, line 2: .* lost its last digits"):
@@ -261,7 +266,7 @@ DAMAGE = {
 def test_a_damaged_file_gets_a_message_in_our_words(damage, suffix):
     path = Path(f"t.{suffix}")
     if suffix == "jsonl":
-        TABLE.to_json(path, orient="records", lines=True)
+        TABLE.to_json(path, orient="records", lines=True, date_format="iso")
     else:
         {"xlsx": TABLE.to_excel, "parquet": TABLE.to_parquet}.get(suffix, TABLE.to_csv)(path)
     path.write_bytes(DAMAGE[damage](path.read_bytes()))

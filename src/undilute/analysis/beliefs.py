@@ -1,4 +1,4 @@
-"""What a meeting asks of each row: the chance that it wins, what shipping risks, and a year's worth."""
+"""What a meeting asks of each row: the chance that it wins, what shipping risks, and its yearly effect."""
 
 import math
 

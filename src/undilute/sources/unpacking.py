@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 lazy import python_calamine
 
@@ -76,7 +77,7 @@ class Unpacker:
     def _sheet(self, path: str, name: str | None) -> str:
         try:
             with python_calamine.CalamineWorkbook.from_path(path) as book:
-                rows = book.get_sheet_by_name(_chosen(book, path, name)).to_python(skip_empty_area=False)
+                rows = _rows(book, _chosen(book, path, name), merges=not path.lower().endswith(".ods"))
         except python_calamine.CalamineError as error:
             raise UndiluteError(f"{path} is no workbook that can be read: {error}") from None
         with (target := self._new(path, "sheet.csv")).open("w", encoding="utf-8", newline="") as file:
@@ -153,7 +154,7 @@ def _rewrite(path: str, encoding: str | None, target: Path) -> None:
 def _chosen(book: python_calamine.CalamineWorkbook, path: str, name: str | None) -> str:
     names = book.sheet_names
     if name is None:
-        names = [one for one in names if book.get_sheet_by_name(one).height]
+        names = [one for one in names if book.get_sheet_by_name(one, load_merged_cells=False).height]
     else:
         names = [one for one in names if one.strip().casefold() == name.strip().casefold()]
     if len(names) > 1:
@@ -162,6 +163,16 @@ def _chosen(book: python_calamine.CalamineWorkbook, path: str, name: str | None)
         missing = f"has no sheet {name!r}. {suggestion(name, book.sheet_names)}" if name else "is empty."
         raise UndiluteError(f"{path} {missing}")
     return names[0]
+
+
+def _rows(book: python_calamine.CalamineWorkbook, name: str, *, merges: bool) -> list[list[Any]]:
+    """A cell that is merged down a column, as pandas writes an index, stands in each of its rows."""
+    sheet = book.get_sheet_by_name(name, load_merged_cells=merges)
+    rows = sheet.to_python(skip_empty_area=False)
+    for (first, column), (last, _) in sheet.merged_cell_ranges if merges else ():
+        for row in rows[first + 1 : last + 1] if rows and column < len(rows[0]) else ():
+            row[column] = rows[first][column]
+    return rows
 
 
 def _cell(value: object) -> object:
