@@ -87,7 +87,8 @@ SPECS = {
         METRICS
         | {
             "orders": ORDERS,
-            "odd": {"events": "e", "mean": ODD, "covariates": ["age", ODD]},
+            "odd": {"events": "e", "mean": ODD, "covariates": ["age", ODD, "at"]},
+            "filtered": {"events": "e", "per": "session", "mean": "max(n) FILTER (WHERE clicked)"},
             "divided": {"events": "e", "mean": "n * n / (n * 2)"},
         },
         events=EVENTS,

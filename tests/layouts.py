@@ -85,9 +85,8 @@ def a_file_for_each_arm(rng, days=60):
             "# of Purchase": rng.poisson(500, days),
         })  # fmt: skip
         tables[name].to_csv(f"{name}.csv", index=False, sep=";")
-    means = {
-        word: tables["control_group"][f"# of {word.title()}"].mean() for word in ("impressions", "purchase")
-    }
+    control = tables["control_group"]
+    means = {"purchase": control["# of Purchase"].sum() / control["# of Impressions"].sum()}
     return Truth(["control_group.csv", "test_group.csv"], {"control": days, "test": days}, means)
 
 
@@ -170,7 +169,92 @@ def a_ramp(rng, n=12_000):
     return Truth(["ramp.csv", "orders.csv"], sizes(users["arm"], "control", "treatment"), {"total": None})
 
 
+def days_of_unequal_arms(rng, days=14):
+    table = pd.DataFrame({"date": pd.date_range(START, periods=days).repeat(2), "variant": ["A", "B"] * days})
+    table["users"] = rng.poisson(np.where(table["variant"] == "A", 1_200, 2_800))
+    table["conversions"] = rng.binomial(table["users"], 0.04)
+    table.to_csv("daily.csv", index=False)
+    control = table[table["variant"] == "A"]
+    return Truth(
+        ["daily.csv"], {"A": days, "B": days}, {"conv": control["conversions"].sum() / control["users"].sum()}
+    )
+
+
+def running_totals(rng, days=14):
+    table = pd.DataFrame(
+        {"day": pd.date_range(START, periods=days).repeat(2), "variation": ["Original", "New"] * days}
+    )
+    visitors = pd.Series(rng.poisson(200, 2 * days))
+    for name, counts in {"visitors": visitors, "conversions": pd.Series(rng.binomial(visitors, 0.1))}.items():
+        table[name] = counts.groupby(table["variation"]).cumsum()
+    table.to_csv("report.csv", index=False)
+    control, new = table.iloc[-2], table.iloc[-1]
+    units = {"Original": control["visitors"], "New": new["visitors"]}
+    return Truth(["report.csv"], units, {"conversions": control["conversions"] / control["visitors"]})
+
+
+def one_log_with_a_shared_value(rng, n=2_000):
+    users = assigned(rng, n, rng.choice(["control", "treatment", "NA"], n))
+    orders, loads = orders_of(rng, users, 3_000), orders_of(rng, users, 5_000)
+    rows = [
+        users.rename(columns={"at": "time", "arm": "variant"}).assign(event="$experiment_started"),
+        *(
+            table.set_axis(["customer", "time", "value"], axis=1).assign(event=event)
+            for event, table in {
+                "purchase": orders,
+                "page_load_time": loads.assign(total=loads["total"] * 30),
+            }.items()
+        ),
+    ]
+    pd.concat(rows).to_parquet("export.parquet", index=False)
+    means = {"purchase_value": revenue(users, orders, "control")}
+    means["load"] = 30 * since_assignment(users, loads, "control")["total"].quantile(0.95)
+    return Truth(["export.parquet"], sizes(users["arm"], "control", "treatment"), means)
+
+
+def orders_beside_daily_visitors(rng, n=900):
+    orders = pd.DataFrame({"transactionId": rng.choice(10**9, n), "visitorId": rng.choice(10**9, n)})
+    orders = orders.assign(
+        date=moments(rng, n, 0, 10).date, revenue=rng.gamma(2, 20, n), group=rng.choice(["A", "B"], n)
+    )
+    orders.to_csv("orders.csv", index=False)
+    days = pd.DataFrame({"date": pd.date_range(START, periods=10).repeat(2), "group": ["A", "B"] * 10})
+    days.assign(visitors=np.arange(20) // 2 + 1_000).to_csv("visitors.csv", index=False)
+    means = {"revenue": orders["revenue"][orders["group"] == "A"].sum() / 10_045}
+    return Truth(["orders.csv", "visitors.csv"], {"A": 10_045, "B": 10_045}, means)
+
+
+def stores_by_week(rng, stores=135):
+    table = pd.DataFrame({"MarketID": rng.integers(1, 11, stores), "LocationID": np.arange(stores) * 3 + 1})
+    table = table.assign(Promotion=np.arange(stores) % 3 + 1).merge(
+        pd.DataFrame({"week": range(1, 5)}), how="cross"
+    )
+    table["SalesInThousands"] = rng.gamma(10, 5, len(table)).round(2)
+    table.to_csv("stores.csv", index=False)
+    means = {"sales": table["SalesInThousands"][table["Promotion"] == 1].mean()}
+    return Truth(["stores.csv"], dict.fromkeys("123", 45), means, ["promotion", "week"], "1")
+
+
+def a_sheet_for_each_arm_with_blanks(rng, n=400):
+    sheets = {
+        name: np.where(rng.random(n) < 0.3, rng.gamma(2, 20, n), np.nan)
+        for name in ("Control Group", "Test Group")
+    }
+    with pd.ExcelWriter("test.xlsx") as book:
+        for place, (name, paid) in enumerate(sheets.items()):
+            pd.DataFrame({"user": np.arange(n) + place * n, "revenue": paid}).to_excel(
+                book, sheet_name=name, index=False
+            )
+    return Truth(["test.xlsx"], dict.fromkeys(sheets, n), {"revenue": np.nansum(sheets["Control Group"]) / n})
+
+
 LAYOUTS = (
+    days_of_unequal_arms,
+    running_totals,
+    one_log_with_a_shared_value,
+    orders_beside_daily_visitors,
+    stores_by_week,
+    a_sheet_for_each_arm_with_blanks,
     game_gates,
     ad_survey,
     many_flags,

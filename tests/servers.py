@@ -199,7 +199,7 @@ def of_few_units(table):
     """ZetaSQL takes a fifth of a millisecond for each row of each stage."""
     if "unit" in table.column_names:
         return table.filter(table["unit"].to_numpy() % 1_000 < 40)
-    return table.filter(table["user"].cast("int64").to_numpy() < 100)
+    return table.filter(table["user"].cast("int64").to_numpy() % 7 == 0)
 
 
 def on_bigquery(folder):
@@ -238,12 +238,13 @@ def on_spark(folder):
         "spark.sql.codegen.factoryMode": "NO_CODEGEN",
         "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
     }
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        settings |= {
-            "spark.plugins": "org.apache.spark.sql.connect.SparkConnectPlugin",
-            "spark.connect.grpc.binding.address": "127.0.0.1",
-            CONNECT_PORT: str(free.getsockname()[1]),
-        }
+    if hasattr(pyspark.DataFrame, "asTable"):  # Connect's server comes with it from 4.0
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            settings |= {
+                "spark.plugins": "org.apache.spark.sql.connect.SparkConnectPlugin",
+                "spark.connect.grpc.binding.address": "127.0.0.1",
+                CONNECT_PORT: str(free.getsockname()[1]),
+            }
     session = pyspark.SparkSession.builder.master("local[1]").config(map=settings).getOrCreate()
     for name, table in TABLES.items():
         duckdb.from_arrow(table).write_parquet(str(folder / f"{name}.parquet"))

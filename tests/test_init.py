@@ -37,7 +37,7 @@ def follow(said, control=None):
 
 def first_result(*files, control=None):
     said = run("init", *files)
-    assert "It runs" in said and "[assignments]" not in said
+    assert "does not run" not in said and "[assignments]" not in said
     follow(said, control)
     return undilute.load("saved.json")
 
@@ -137,3 +137,22 @@ def test_names_and_labels_cannot_write_keys():
 def test_a_table_without_flags_gets_the_whole_command():
     truth = game_gates(np.random.default_rng(0))
     assert follow(run("analyze", "cats.csv", code=2), "gate_30")["units"] == truth.units
+
+
+def test_money_adds_up_in_one_currency_and_only_if_it_was_paid():
+    Path("a.csv").write_text("user_id,variant\n" + "".join(f"{i},{'AB'[i % 2]}\n" for i in range(40)))
+    kinds = ["10,USD,paid"] * 2 + ["1500,JPY,paid", "10,USD,refunded"]
+    Path("pay.csv").write_text(
+        "user_id,amount,currency,status\n" + "".join(f"{i},{one}\n" for i in range(40) for one in kinds)
+    )
+    assert row(first_result("a.csv", "pay.csv"), "raw", "amount").control_value == 20
+
+
+def test_names_that_say_nothing_leave_control_and_the_primary_to_the_user():
+    arms = ["Last chance: 20% off", "Your spring offer"] * 100
+    pd.DataFrame(
+        {"ユーザーID": range(200), "組": arms, "年齢": np.arange(200) % 9, "売上": np.arange(200) % 7}
+    ).to_csv("t.csv")
+    said = run("init", "t.csv", "--variant", "組")
+    assert "--control LABEL" in said and "Name the `primary`" in said
+    assert list(spec()["metrics"]) == ["年齢", "売上"]

@@ -196,3 +196,8 @@ def test_a_combination_with_no_meaning_is_refused(metric, said):
         undilute.analyze(
             two_sources({"m": metric} | {one: FURTHER[one] for one in ("orders", "first_day")}), TABLES
         )
+
+
+def test_a_step_that_no_row_meets_is_named():
+    funnel = {"events": "e", "funnel": ["clicked", "kind = 'typo'"]}
+    assert "step 2 of" in message(undilute.analyze(spec_of({"f": funnel}), logs()), "where_matches_nothing")

@@ -6,8 +6,8 @@ from collections import Counter
 import pytest
 import sqlglot
 from conformance import SPECS, TABLES, answers
-from servers import PASSWORD, SERVERS, on
-from support import METRICS, assert_same, row, spec_of, use_kernel, with_history
+from servers import PASSWORD, SERVERS, of_few_units, on
+from support import METRICS, assert_same, assert_same_effects, row, spec_of, use_kernel, with_history
 
 import undilute
 from undilute import UndiluteError
@@ -124,3 +124,10 @@ def test_errors_are_ours_and_hold_no_password(server):
 @on()
 def test_known_answers_are_right(server):
     assert len(undilute.check_engine(server.engine)) > 40
+
+
+@pytest.mark.parametrize("name", ["session scope", "further kinds"])
+def test_the_order_of_tied_units_changes_no_interval(name):
+    tables = {key: of_few_units(table) for key, table in TABLES.items()}
+    backwards = {key: table[::-1] for key, table in tables.items()}
+    assert_same_effects(*(undilute.analyze(SPECS[name], one) for one in (tables, backwards)))

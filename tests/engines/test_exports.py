@@ -208,7 +208,7 @@ def test_no_part_of_a_table_with_a_log_is_read(kind, log):
         "FROM read_parquet('parts/data/*')",
         Path("parts").absolute().as_uri(),
     ):
-        with pytest.raises(UndiluteError, match=kind):
+        with pytest.raises(UndiluteError, match=f"(?i){kind}"):
             revenue(source)
     shutil.rmtree(Path("parts", log).parent)
     assert revenue(Path("parts").absolute().as_uri()) == 20

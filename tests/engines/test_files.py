@@ -341,7 +341,7 @@ def test_conditions_on_decimals_and_narrow_floats_are_exact(tmp_path):
     assert control_value(query, {"any": "a + b = c AND d = 9.99"}) == 1
 
 
-@pytest.mark.parametrize(("stray", "said"), [("_delta_log/0.json", "Delta"), ("000000_0", "no suffix")])
+@pytest.mark.parametrize(("stray", "said"), [("_delta_log/0.json", "(?i)Delta"), ("000000_0", "no suffix")])
 def test_a_folder_that_would_be_misread_is_refused(tmp_path, stray, said):
     (tmp_path / stray).parent.mkdir(exist_ok=True)
     for name in ("t.csv", "u.csv", stray):

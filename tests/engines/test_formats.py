@@ -78,6 +78,14 @@ def test_a_workbook_of_several_sheets_needs_one_named():
     assert_right("t.xlsx", sheet="final")
 
 
+def test_every_sheet_of_a_workbook_has_its_name_as_a_column():
+    with pd.ExcelWriter("t.xlsx") as book:
+        for name, rows in TABLE.groupby("v"):
+            rows.drop(columns="v").to_excel(book, sheet_name=f"{name} 50% a=b", index=False)
+    found = analyse("t.xlsx", sheet="*", variant="sheet", control="control 50% a=b")
+    assert found.effects[0].effect == pytest.approx(analyse(TABLE).effects[0].effect)
+
+
 def test_cells_that_are_merged_down_a_column_stand_in_each_row():
     TABLE.set_index(["v", "id"]).sort_index().to_excel("t.xlsx")
     assert_right("t.xlsx")
@@ -196,8 +204,11 @@ ODD_FRAMES = {
     "long double": lambda: TABLE.assign(y=TABLE["y"].astype(np.longdouble)),
     "wide decimal": lambda: TABLE.assign(z=pd.arrays.ArrowExtensionArray(WIDE)),
     "128 bits": lambda: pl.from_pandas(TABLE).cast({"id": pl.Int128}),
+    "huge 128 bits": lambda: pl.from_pandas(TABLE).with_columns(
+        z=pl.Series([2**127 - 5] * N, dtype=pl.Int128)
+    ),
     "list of 128 bits": lambda: pl.from_pandas(TABLE).with_columns(z=pl.lit([1], pl.List(pl.Int128))),
-    "Polars halves": lambda: pl.from_pandas(TABLE).cast({"y": pl.Float16}),
+    "Polars halves": lambda: pl.from_pandas(TABLE).cast({"y": getattr(pl, "Float16", pl.Float32)}),
     "Arrow halves": lambda: pa.Table.from_pandas(TABLE.astype({"y": "float16"})).append_column("z", WIDE),
     "union": lambda: pa.Table.from_pandas(TABLE).append_column(
         "z",
@@ -274,3 +285,52 @@ def test_a_damaged_file_gets_a_message_in_our_words(damage, suffix):
         analyse(str(path))
     foreign = r"Original Line:\s*(Exp|$)|line end|\w+_\w+ ?=|maximum_|max_line|ignore_errors|scratch|Try "
     assert not re.search(foreign, str(raised.value)), raised.value
+
+
+@pytest.mark.parametrize(
+    ("cell", "said"), [("#REF!", "'#REF!' in column 'y' is not a number"), ("=1+1", "formulas without")]
+)
+def test_a_cell_with_an_error_or_no_value_is_no_blank(cell, said):
+    TABLE.assign(y=TABLE["y"].astype(object).where(TABLE.index != 7, cell)).to_excel("t.xlsx")
+    with pytest.raises(UndiluteError, match=said):
+        analyse("t.xlsx")
+
+
+def test_an_archive_hides_and_refuses_what_a_folder_does():
+    assert_right(
+        zipped("t.zip", {"d/t.csv": CLEAN, "d/.ipynb_checkpoints/t.csv": CLEAN.replace(",0.5,", ",9,")})
+    )
+    with pytest.raises(UndiluteError, match="Delta's format"):
+        analyse(zipped("t.zip", {"d/t.csv": CLEAN, "d/_delta_log/0.json": "{}"}))
+    with (
+        zipfile.ZipFile(zipped("t.zip", {"t.csv": CLEAN}), "a") as archive,
+        pytest.warns(UserWarning, match="Duplicate"),
+    ):
+        archive.writestr("t.csv", "id")
+    with pytest.raises(UndiluteError, match="two files of one name"):
+        analyse("t.zip")
+
+
+@pytest.mark.parametrize("name", ["t.csv.zip", "t.zip", "t.gz", "t.csv.gz", "other.csv.gz"])
+def test_a_file_beside_its_archive_is_refused_though_it_was_saved_again(name):
+    Path("parts/t.csv").write_text(CLEAN, "utf-8-sig")
+    packed = CLEAN if name.startswith("other") else CLEAN.replace("\n", "\r\n")
+    if name.endswith("zip"):
+        zipped(f"parts/{name}", {"t.csv": packed})
+    else:
+        Path("parts", name).write_bytes(gzip.compress(packed.encode()))
+    with pytest.raises(UndiluteError, match="would count twice"):
+        analyse("parts")
+
+
+def test_a_nested_field_is_checked_however_it_is_written():
+    for place, key in enumerate(("y", "renamed")):
+        rows = [one | {"p": {key: one["y"]}} for one in records()[place::2]]
+        Path(f"parts/{place}.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    with pytest.raises(UndiluteError, match=r"has no column 'p\.y'"):
+        analyse("parts", value="p['y']")
+    Path("t.jsonl").write_text(
+        "\n".join(json.dumps(one | {"p.y": 1} if one["y"] else one | {"p": {"y": 2}}) for one in records())
+    )
+    with pytest.raises(UndiluteError, match="both flat and nested"):
+        analyse("t.jsonl", value="p.y")

@@ -6,6 +6,7 @@ import sys
 import time
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 from click.testing import CliRunner
@@ -277,3 +278,66 @@ def test_a_bad_url_does_not_show_its_password(url):
     with pytest.raises(UndiluteError) as raised:
         undilute.analyze(spec_of(), engine=url)
     assert PASSWORD not in str(raised.value)
+
+
+@on("postgres")
+def test_a_sparse_source_is_complete_if_it_goes_on_long_after_the_end(server):
+    days = pd.date_range("2025-12-01", "2026-04-01", freq="21D") + pd.Timedelta(hours=3)
+    bills = pd.DataFrame({"user": np.tile(np.arange(700), len(days)), "at": days.repeat(700)})
+    server.load("bills", table := pa.Table.from_pandas(bills.assign(amount=np.arange(len(bills)) % 13.0)))
+    spec = spec_of({"sum": METRICS["sum"]}, events={"e": {"table": "bills", "time": "at"}})
+    found, expected = (
+        undilute.analyze(spec, engine=server.engine),
+        undilute.analyze(spec, TABLES | {"bills": table}),
+    )
+    assert found.verdicts == expected.verdicts and found.verdicts[0].decision != "keep_running"
+
+
+@on("postgres")
+def test_where_can_leave_out_times_that_are_no_counts(server):
+    counted = "CASE WHEN n = 0 THEN 0 ELSE EXTRACT(EPOCH FROM at)::BIGINT END"
+    source = {"query": f"SELECT *, {counted} AS ts FROM e", "time": "ts", "where": "ts > 0"}
+    expected = undilute.analyze(
+        PLAIN | {"events": {"e": {"table": "e", "time": "at", "where": "n > 0"}}}, TABLES
+    )
+    assert_same_effects(undilute.analyze(PLAIN | {"events": {"e": source}}, engine=server.engine), expected)
+
+
+@on("trino")
+def test_trino_takes_uuids(server):
+    query = """SELECT *, CAST(format('%08d-0000-0000-0000-00000000000a', "user") AS UUID) AS id FROM flat"""
+    spec = {
+        "assignments": {"query": query, "unit": "id", "variant": "variant"},
+        "metrics": {"m": {"mean": "age"}},
+    }
+    assert sum(undilute.analyze(spec, engine=server.engine).units.values()) == 700
+
+
+@on("clickhouse")
+def test_clickhouses_own_types(server):
+    server.engine.command("""
+        CREATE TABLE typed (
+          arm Enum8('treatment' = 0, 'control' = 1), shop FixedString(2), hash UInt64, paid Decimal(18, 2),
+          at DateTime('UTC'), twice Float64 MATERIALIZED paid * 2
+        ) ENGINE = Memory""")
+    server.engine.command("""
+        INSERT INTO typed SELECT number % 2, if(number % 3, 'de', 'f'), 18446744073709551615 - number,
+          number / 4, toDateTime('2026-02-01', 'UTC') + 1800 * number FROM numbers(200)""")
+    rows = pd.DataFrame({"number": np.arange(200)}).eval("paid = number / 4").query("number % 2 == 1")
+    values = {
+        "twice": rows["paid"] * 2,
+        "hash % 3": (2**64 - 1 - rows["number"].astype(object)) % 3,
+        "greatest(paid % 3, 0.5)": np.maximum(rows["paid"] % 3, 0.5),
+        "at >= TIMESTAMP '2026-02-02 00:00:00'": rows["number"] >= 2 * 29,
+    }
+    spec = {
+        "assignments": {"table": "typed", "variant": "arm"},
+        "window": {"timezone": "America/New_York"},
+        "metrics": {f"m{place}": {"mean": sql} for place, sql in enumerate(values)},
+        "analysis": {"segments": ["shop"]},
+    }
+    found = undilute.analyze(spec, engine=server.engine)
+    assert list(found.units) == ["control", "treatment"]
+    assert {one.segment["shop"] for one in found.effects if one.segment} == {"de", "f"}
+    means = [one.control_value for one in found.effects if one.headline and not one.segment]
+    assert means == pytest.approx([one.mean() for one in values.values()])

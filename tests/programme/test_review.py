@@ -156,3 +156,11 @@ def test_only_an_experiments_latest_look_is_reviewed():
         [row(looks[1]).lift],
         {"repeated": 2},
     )
+
+
+def test_an_experiment_that_was_run_again_on_late_rows_counts_once():
+    rows = pd.DataFrame({"v": ["control", "b"] * 300, "y": np.arange(600) % 2 + np.arange(600) % 7})
+    results = [flat(rows.assign(y=rows["y"] + late * (rows.index == 3)), name="One") for late in range(3)]
+    found = undilute.review(results)
+    assert (found.settings["wins"], found.settings["left_out"]) == (1, {"repeated": 2})
+    assert found.review[0].lift == results[-1].effects[-1].lift

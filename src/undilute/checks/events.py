@@ -47,7 +47,7 @@ def missing_values(what: str, severity: Severity = "info", metric: str | None = 
 
 def rounded_times(rows: str, step: int, severity: Severity) -> Finding:
     message = (
-        f"{rows} as written, but may come after it if their times were rounded down. They are left out. "
+        f"{rows} as written, but may come after it if times were rounded down. Such rows are left out. "
         f'Give the source `resolution = "{values.spelled_duration(step)}"` if they were rounded, or '
         '`resolution = "1s"` if they are exact.'
     )
@@ -112,29 +112,31 @@ def _gaps(units: Units) -> Iterator[Finding]:
 def _left_out(units: Units, source: SourcePlan, counts: dict[LeftOut, RowCounts]) -> Iterator[Finding]:
     log, used, every = source.log, counts[LeftOut.NO], sum(one.rows for one in counts.values())
     whole = f"{counted(every, 'row')} of [{log.key}]"
-    rows = {reason: f"{one.rows:,} of {whole}" for reason, one in counts.items() if one.rows}
+
+    def said(reason: LeftOut, one: str, several: str) -> str:
+        rows = counts[reason].rows
+        return f"{rows:,} of {whole} {verb(rows, one, several)}"
+
     # At a peek, these may be units that are merely assigned later.
-    if LeftOut.UNMATCHED in rows and not (log.is_assignments or units.plan.ending.waiting):
+    if (rows := counts[LeftOut.UNMATCHED].rows) and not (log.is_assignments or units.plan.ending.waiting):
         message = (
-            f"{rows[LeftOut.UNMATCHED]} belong to no assigned unit, and are left out. That is normal if the "
-            "log covers more than the experiment; otherwise check the ids."
+            f"{said(LeftOut.UNMATCHED, 'belongs', 'belong')} to no assigned unit, and {left_out(rows)}. That "
+            "is normal if the log covers more than the experiment; otherwise check the ids."
         )
         yield Finding("unmatched_events", "info", None, message)
-    if LeftOut.REPEATED in rows:
-        yield Finding(
-            "duplicate_rows", "info", None, f"{rows[LeftOut.REPEATED]} repeat an `id`, and count once."
-        )
-    if LeftOut.UNTIMED in rows:
+    if counts[LeftOut.REPEATED].rows:
+        message = f"{said(LeftOut.REPEATED, 'repeats', 'repeat')} an `id`. Each id counts once."
+        yield Finding("duplicate_rows", "info", None, message)
+    if rows := counts[LeftOut.UNTIMED].rows:
         message = (
-            f"{rows[LeftOut.UNTIMED]} have no time, and are left out. Fix the logging or, if they do not "
-            "matter, leave them out with the source's `where`."
+            f"{said(LeftOut.UNTIMED, 'has', 'have')} no time, and {left_out(rows)}. Fix the logging or, if "
+            "such rows do not matter, leave them out with the source's `where`."
         )
         yield missing_values(message, _severity(units, counts[LeftOut.UNTIMED], used))
-    if LeftOut.DOUBTFUL in rows and log.clock:
+    if counts[LeftOut.DOUBTFUL].rows and log.clock:
+        early = said(LeftOut.DOUBTFUL, "comes before its", "come before their")
         severity = _severity(units, counts[LeftOut.DOUBTFUL], used)
-        yield rounded_times(
-            f"{rows[LeftOut.DOUBTFUL]} come before their unit's assignment", log.clock.doubted[0], severity
-        )
+        yield rounded_times(f"{early} unit's assignment", log.clock.doubted[0], severity)
     if Part.OLDER in source.parts and (log.measures or log.fired) and used.rows == used.live:
         message = (
             f"[{log.key}] has no event in any unit's history, so it cannot reduce variance. Export earlier "
@@ -156,12 +158,11 @@ def of_metric(units: Units, metric: MetricPlan, rows: list[Estimated]) -> Iterat
     if rows[0].summary is None:
         yield Finding("infinite_values", "warning", metric.name, infinite(metric))
     # Asked only of a metric that does not vary, since the answer may take a scan.
-    elif (
-        metric.spec.where
-        and all(row.effect.se is None for row in rows)
-        and not units.where_matches(metric.name)
-    ):
-        message = f"No row meets this metric's `where`, {metric.spec.where!r}. Check its spelling."
+    elif all(row.effect.se is None for row in rows) and (unmet := units.unmet(metric.name)):
+        what = f"this metric's `where`, {metric.spec.where!r}"
+        if unmet.step:
+            what = f"step {unmet.step} of this funnel"
+        message = f"No row meets {what}. Check its spelling."
         yield Finding("where_matches_nothing", "warning", metric.name, message)
     if metric.spec.guardrail and metric.spec.sign * metric.spec.guardrail > 0:
         message = (

@@ -302,6 +302,7 @@ def report(saved: str, **options: Any) -> None:
 )
 @click.option("--end", metavar="DATE", help="The experiment's planned end, exclusive.")
 @click.option("--control", metavar="LABEL", help="Control's label, if the labels do not tell.")
+@click.option("--variant", metavar="COL", help="The column of variants, if it guessed wrong.")
 @click.option("--experiment", metavar="NAME", help="Which one, if the assignments hold several.")
 @reading_options
 @as_json

@@ -149,7 +149,10 @@ class BigQuery(Remote):
     def describe(self, sql: str) -> dict[str, ColumnType]:
         with self._explained():
             fields = self._job(f"SELECT * FROM (\n{sql}\n) WHERE FALSE LIMIT 0", dry_run=True).schema
-        return {
-            one.name: "other" if one.mode == "REPEATED" else _TYPES.get(one.field_type, "other")
-            for one in fields
-        }
+        return {one.name: _type(one) for one in fields}
+
+
+def _type(field: Any) -> ColumnType:
+    if field.mode == "REPEATED":
+        return "other"
+    return "integer" if field.precision and not field.scale else _TYPES.get(field.field_type, "other")

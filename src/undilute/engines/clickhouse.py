@@ -18,10 +18,11 @@ _TYPES: dict[str, ColumnType] = {
     "Bool": "boolean",
     r"U?Int\d+|Decimal.*, 0[)]": "integer",
     r"B?Float\d+|Decimal.*|Nothing": "float",
-    "String|FixedString.*|Enum.*|UUID|IPv[46]": "text",
+    "String|UUID": "text",
     "Date(32)?": "date",
     "DateTime.*": "instant",
 }
+_CODED = re.compile("Enum|FixedString|IPv")
 # These make it read SQL as other engines do. Without the first, an outer join fills in 0 for NULL.
 _STANDARD = {"join_use_nulls": "1", "prefer_column_name_to_alias": "1", "cast_keep_nullable": "1"}
 # The defaults that we count on, which a profile may have changed.
@@ -33,6 +34,9 @@ _EXACT = {
     "empty_result_for_aggregation_by_empty_set": "0",
     "limit": "0",
 }
+_EVERY_COLUMN = "asterisk_include_materialized_columns", "asterisk_include_alias_columns"
+_CURRENT = "SELECT name, value, readonly FROM system.settings"
+_AS_ARROW = {"output_format_arrow_string_as_string": 1}
 _ROOMY = {"max_query_size": 2**26, "max_ast_elements": 2**22, "max_expanded_ast_elements": 2**24}
 
 
@@ -63,6 +67,12 @@ class ClickHouseDialect(Dialect):
 
     def finite(self, sql: str) -> str:
         return f"isFinite({sql})"
+
+    def operand(self, column: str, kind: ColumnType) -> str:
+        """Unless it is Nullable, its aggregate over no rows is 0. Decimals mix with no other numbers."""
+        if kind == "float":
+            return self.without_nan(self.as_double(column))
+        return column if kind == "other" else f"toNullable({column})"
 
     def bit_and(self, sql: str, bits: int) -> str:
         return f"bitAnd({sql}, {bits})"
@@ -131,6 +141,9 @@ class ClickHouse(Remote):
         self._settings: dict[str, Any] = wanted | {
             key: most for key, most in _ROOMY.items() if not found[key][1]
         }
+        self._may_set = {name for name, (_, locked) in found.items() if not locked}
+        if "session_timezone" in self._may_set:  # for times that users' expressions write
+            self._settings["session_timezone"] = self.options.zone
         if not self.client.get_client_setting("session_id"):  # temporary tables live in a session
             self._settings["session_id"] = str(uuid.uuid4())
 
@@ -165,15 +178,29 @@ class ClickHouse(Remote):
     def _found(self, source: Source, expected: list[str]) -> Table:
         """A user's query or view means what it does under the user's own settings."""
         table = super()._found(source, expected)
-        own = f" SETTINGS {self._theirs}" if self._theirs else ""
-        return self._table(f"(SELECT * FROM {table.sql} AS _source{own})", table.name)
+        settings = [
+            self._theirs,
+            *(f"{name} = 1" for name in _EVERY_COLUMN if name in self._may_set and source.table),
+        ]
+        rows = f"FROM {table.sql} AS _source" + (
+            f" SETTINGS {own}" if (own := ", ".join(filter(None, settings))) else ""
+        )
+        # An Enum would arrive as its number, and a FixedString as bytes.
+        described = self._run(f"DESCRIBE (SELECT * FROM (SELECT * {rows}))")
+        coded = [self.dialect.quote(name) for name, kind, *_ in described if _CODED.match(_bare(kind))]
+        texts = (
+            f" REPLACE ({', '.join(f'CAST({one} AS Nullable(String)) AS {one}' for one in coded)})"
+            if coded
+            else ""
+        )
+        return self._table(f"(SELECT *{texts} FROM (SELECT * {rows}))", table.name)
 
 
-_CURRENT = "SELECT name, value, readonly FROM system.settings"
-_AS_ARROW = {"output_format_arrow_string_as_string": 1}
+def _bare(name: str) -> str:
+    while wrapped := re.fullmatch(r"(?:Nullable|LowCardinality)\((.*)\)", name):
+        name = wrapped[1]
+    return name
 
 
 def _type(name: str) -> ColumnType:
-    while wrapped := re.fullmatch(r"(?:Nullable|LowCardinality)\((.*)\)", name):
-        name = wrapped[1]
-    return next((kind for pattern, kind in _TYPES.items() if re.fullmatch(pattern, name)), "other")
+    return next((kind for pattern, kind in _TYPES.items() if re.fullmatch(pattern, _bare(name))), "other")

@@ -87,6 +87,12 @@ class Dialect:
     def finite(self, sql: str) -> str:
         return f"ABS({sql}) < CAST({self.infinity} AS {self.double})"
 
+    def operand(self, column: str, kind: ColumnType) -> str:
+        """For users' expressions: whole numbers cannot overflow, and decimals stay exact for `a + b = c`."""
+        if kind == "float":
+            return when(f"{self.without_nan(self.as_double(column))} IS NOT NULL", column)
+        return f"CAST({column} AS {self.bigint})" if kind == "integer" else column
+
     def fits_32_bits(self, sql: str) -> str:
         """Dekker's split rounds a double to 24 binary digits. Not every engine has a shorter float."""
         scaled = f"({sql} * {2**29 + 1})"
@@ -130,6 +136,9 @@ class Dialect:
 
     def made_of(self, text: str, characters: str) -> str:
         return f"TRANSLATE({text}, '{characters}', '') = ''"
+
+    def holds_uuid(self, text: str) -> str:
+        return f"{text} LIKE '%________-____-____-____-____________%'"
 
     # Times
 

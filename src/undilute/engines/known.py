@@ -1,6 +1,7 @@
 """Known answers for the SQL that we rely on, from inline values. They read none of the user's tables."""
 
 import math
+import uuid
 from collections.abc import Iterator
 from datetime import date
 from typing import NamedTuple
@@ -103,6 +104,8 @@ def _text(dialect: Dialect) -> Iterator[Known]:
     yield Known("a blank label", dialect.as_text("' '", "text"), None)
     yield Known("an id that ends in .0", dialect.without_point_zero("'120.0'"), "120")
     yield Known("digits", " - ".join(flag(dialect.made_of(one, "012")) for one in ("'201'", "'2a1'")), 1)
+    ids = f"'id {uuid.UUID(int=2**100)}'", "'0-1-2-3-4'"
+    yield Known("a UUID", " - ".join(flag(dialect.holds_uuid(one)) for one in ids), 1)
     long_id = "9" * 30
     yield Known(
         "a padded id", f"CAST(CAST('00{long_id}' AS {dialect.long_number}) AS {dialect.string})", long_id

@@ -111,7 +111,7 @@ class Remote(Engine):
 
     def read(self, table: Table, source: Source, needs: Needs) -> Table:
         if needs.period:
-            table = self._within(table, needs.period)
+            table = self._within(table, source, needs.period)
         if source.where is None:
             table = self.typed(table, source, needs)
         else:
@@ -120,14 +120,15 @@ class Remote(Engine):
             table = self._copied(table, needs)
         return table if source.where is None else self._not_empty(table, source)
 
-    def _within(self, table: Table, period: Period) -> Table:
+    def _within(self, table: Table, source: Source, period: Period) -> Table:
         """The bare column meets constants, so that partitions are pruned. Rows with no time are counted."""
         name = table.read_as(period.column, "time")
         column, kind = self.dialect.quote(name), table.columns[name]
         ends = {sign: day for sign, day in ((">=", period.first), ("<", period.stop)) if day}
         if not ends or kind not in (*TIMES, "integer", "float"):
             return table
-        step = clocks.as_stored(self, table, name, self.options.zone).microseconds_per_step
+        meant = self._meeting_where(table, source, Needs()) if source.where else table
+        step = clocks.as_stored(self, meant, name, self.options.zone).microseconds_per_step
         bounds = {
             sign: self.dialect.day(day)
             if kind in TIMES

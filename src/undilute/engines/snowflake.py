@@ -2,15 +2,16 @@
 
 import inspect
 import re
-from contextlib import closing
+from contextlib import closing, suppress
 from datetime import date
+from functools import cached_property
 from typing import Any
 from urllib.parse import unquote
 
 from undilute.engines.base import Row
 from undilute.engines.dialect import Dialect
 from undilute.engines.remote import Remote, parts_of
-from undilute.errors import extra
+from undilute.errors import UndiluteError, extra
 from undilute.sources.tables import ColumnType
 
 _FIXED = 0
@@ -99,6 +100,16 @@ class Snowflake(Remote):
 
     def _said(self, error: Exception) -> str:
         return " ".join(str(error).split())
+
+    def store(self, sql: str) -> str | None:
+        return None if self._in_transaction else super().store(sql)
+
+    @cached_property
+    def _in_transaction(self) -> bool:
+        """Making a table would commit it."""
+        with suppress(UndiluteError):
+            return self._run("SELECT CURRENT_TRANSACTION()")[0][0] is not None
+        return False
 
     def describe(self, sql: str) -> dict[str, ColumnType]:
         with self._explained(), closing(self.client.cursor()) as cursor:

@@ -55,6 +55,10 @@ class TrinoDialect(Dialect):
         """A cast gives 1.5E0."""
         return when(f"{sql} IS NOT NULL", f"format('%s', {sql})")
 
+    def holds_uuid(self, text: str) -> str:
+        """Such a LIKE takes minutes to compile."""
+        return f"regexp_like({text}, '.{{8}}-.{{4}}-.{{4}}-.{{4}}-.{{12}}')"
+
     def microseconds(self, sql: str, kind: ColumnType, zone: str) -> str:
         if kind != "instant":
             sql = f"with_timezone(CAST({sql} AS TIMESTAMP(6)), {self.literal(zone)})"

@@ -100,6 +100,7 @@ class Summary:
             typical=recipe.weighed_by is not None,
             counted_only=recipe.counted_only,
             offsets=tuple(self.slots.shifts[:COUNTED]),
+            covariate_shifts=tuple(self.slots.shifts[FIRST_COVARIATE:]),
         )
 
     @cached_property

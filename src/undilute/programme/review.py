@@ -51,8 +51,7 @@ def _sorted_out(results: list[Answer]) -> tuple[list[tuple[str, Answer]], Counte
                 f"Result {place} is a {result.kind}. A review takes the results of `analyze` and `run`."
             )
         same = repr((result.name, [(one.metric, one.variant, one.effect) for one in result.effects]))
-        is_early_look = result.name and result.settings.get("before_end")
-        superseded = is_early_look and latest[result.name, result.spec] is not result
+        superseded = result.name and result.spec and latest[result.name, result.spec] is not result
         if reason := "repeated" if same in seen or superseded else _unfit(result):
             left_out[reason] += 1
         else:
@@ -61,8 +60,10 @@ def _sorted_out(results: list[Answer]) -> tuple[list[tuple[str, Answer]], Counte
     return kept, left_out
 
 
-def _progress(result: Answer) -> tuple[bool, int]:
-    return not result.settings.get("before_end"), sum(result.units.values())
+def _progress(result: Answer) -> tuple[bool, int, str]:
+    """Among equals, the one that was given last is the latest."""
+    through = result.progress and result.progress.through
+    return not result.settings.get("before_end"), sum(result.units.values()), through or ""
 
 
 def _unfit(result: Answer) -> str | None:

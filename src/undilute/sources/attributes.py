@@ -111,7 +111,8 @@ def read(engine: Engine, experiment: Experiment, log: Log) -> Attributes:
         if role != "label" and kind != "text":
             if kind not in NUMERIC:  # such as the day of signing up
                 found.dates.add(name)
-                sql = f"{dialect.microseconds(sql, kind, experiment.window.timezone)} / {DAY}"
+                moment = dialect.microseconds(sql, kind, experiment.window.timezone)
+                sql = f"{moment} / {dialect.number(DAY)}"
             number = Attribute(f"number{len(found.numbers)}", dialect.as_double(sql, kind), numeric=True)
             found.numbers.setdefault(name, number)
     return found

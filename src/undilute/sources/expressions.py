@@ -55,8 +55,9 @@ def read(
         return _bare(text, column, role, table, dialect)
     if re.fullmatch(r"\d{1,15}", text):
         return Expression(text, text, ())
-    tree = _parse(text, dialect.name).copy()
-    uses = _resolve_columns(tree, table)
+    root = exp.paren(_parse(text, dialect.name))
+    uses = _resolve_columns(root, table)
+    tree = root.this.pop()
     columns = tuple(dict.fromkeys(table.read_as(*use) for use in uses))
     _check_aggregates(tree, text, per_session)
     if isinstance(tree, exp.Column) and not tree.table:
@@ -136,6 +137,10 @@ def _function_name(node: exp.Func) -> str:
 def _resolve_columns(tree: exp.Expr, table: Table) -> tuple[tuple[str, Role], ...]:
     """The tree's uses of the table's columns. It is made to name the column that each of them reads."""
     uses: list[tuple[str, Role]] = []
+    for bracket in reversed(list(tree.find_all(exp.Bracket))):  # a['b'] is a.b, where that has a column
+        path = _names_to(bracket)
+        if all(path) and table.lookup(name := ".".join(path)):
+            bracket.replace(exp.column(name, quoted=True))
     for node in list(tree.find_all(exp.Column)):
         # In a.b the column is the struct a, unless the reader has given that field a column of its own.
         if field := table.lookup(".".join(part.name for part in node.parts)):
@@ -144,6 +149,13 @@ def _resolve_columns(tree: exp.Expr, table: Table) -> tuple[tuple[str, Role], ..
         uses.append((field or table.find(node.parts[0].name), "text" if is_used_as_text(node) else "value"))
         node.parts[0].replace(exp.to_identifier(table.read_as(*uses[-1]), quoted=True))
     return tuple(dict.fromkeys(uses))
+
+
+def _names_to(node: exp.Expr) -> list[str]:
+    """With "" for a step that is no name."""
+    if isinstance(node, exp.Bracket) and len(node.expressions) == 1 and node.expressions[0].is_string:
+        return [*_names_to(node.this), node.expressions[0].name]
+    return [part.name for part in node.parts] if isinstance(node, exp.Column) else [""]
 
 
 def _check_aggregates(tree: exp.Expr, text: str, per_session: bool) -> None:

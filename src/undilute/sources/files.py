@@ -5,7 +5,6 @@ from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import date, datetime
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 from undilute.engines.base import Engine
@@ -84,13 +83,13 @@ class Headers:
     def fault(self, column: str) -> str | None:
         """The rows of a file that lacks a column would pass for ones whose value is missing."""
         if column.casefold() in self.unclear:
-            return f"The key {column!r} is spelled in several letter cases. Make them alike."
+            return f"The key {column!r} comes in several letter cases, or both flat and nested. Use one."
         lacking = self.lacking(column)
         if not 0 < len(lacking) < len(self.columns):  # a folder's name or a query may give it to all
             return None
         return (
             f"{lacking[0]} has no column {column!r}, which other files have. If it was renamed, make the "
-            f"files alike. Otherwise say what it holds there, like fill = {{ {toml_key(column)} = 0 }}, "
+            f"files alike. Otherwise say what it holds there, as fill = {{ {toml_key(column)} = VALUE }}, "
             'with "" for a missing value.'
         )
 
@@ -199,11 +198,8 @@ def _filled(scan: str, path: str, layout: Headers, fills: dict[str, str]) -> str
 def _check_copies(engine: Engine, scans: dict[str, str]) -> None:
     """Parts of only a few rows, or none, may be alike by chance."""
     for one, other in locations.copies(list(scans)):
-        by_chance = _FEW_ROWS if Path(one).suffix == Path(other).suffix else 0
-        if engine.fetch(f"SELECT 1 FROM {scans[one]} LIMIT 1 OFFSET {by_chance}"):
-            raise UndiluteError(
-                f"{other} holds the same rows as {one}, so they would count twice. Remove one."
-            )
+        if engine.fetch(f"SELECT 1 FROM {scans[one]} LIMIT 1 OFFSET {_FEW_ROWS}"):
+            raise locations.twice(one, other)
 
 
 def _csv(engine: Engine, path: str, expected: list[str]) -> tuple[str, int, str]:

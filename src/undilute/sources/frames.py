@@ -34,11 +34,15 @@ def scannable(frame: Any) -> Any:
 
 
 def _from_polars(frame: Any) -> Any:
-    casts = {"Int128": polars.Decimal(38, 0), "UInt128": polars.String, "Float16": polars.Float32}
     for name, kind in frame.schema.items():
-        if str(kind) in casts:
-            frame = frame.cast({name: casts[str(kind)]})
-        elif re.search(r"\b(Object|U?Int128|Float16)\b(?!')", str(kind)):
+        if (
+            str(kind) == "Int128"
+            and frame[name].cast(polars.Int64, strict=False).count() == frame[name].count()
+        ):
+            frame = frame.cast({name: polars.Int64})
+        elif str(kind) in ("Int128", "UInt128", "Float16"):
+            frame = frame.cast({name: polars.Float32 if str(kind) == "Float16" else polars.String})
+        elif kind.is_object() or (kind.is_nested() and re.search(r"(Object|Int128|Float16)[,)}]", str(kind))):
             frame = frame.drop(name)
     return frame
 

@@ -57,9 +57,8 @@ def _text(engine: Engine, column: IdColumn) -> str:
 
 def _is_uuid(text: str, dialect: Dialect) -> str:
     """Its letter case means nothing, and iOS writes it in capitals."""
-    dashed = f"{text} LIKE '%________-____-____-____-____________%'"
     bare = when(f"LENGTH({text}) = 32", dialect.made_of(text, "0123456789abcdefABCDEF"), "FALSE")
-    return when(f"LENGTH({text}) >= 36", dashed, bare)
+    return when(f"LENGTH({text}) >= 36", dialect.holds_uuid(text), bare)
 
 
 def _is_padded(engine: Engine, column: IdColumn) -> bool:

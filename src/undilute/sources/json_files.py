@@ -32,12 +32,16 @@ def scan(engine: Engine, path: str) -> JsonScan:
     }
     options = f"format = 'auto', records = true, columns = {struct(types)}{unshadowed(path, types)}"
     rows = f"read_json({path_sql(path)}, {options})"
+    nested = (".".join(names) for names in _scalars([], shape) if len(names) > 1)
+    both = (name.casefold() for name in nested if name in shape)
     fields = [
         f", CAST({'.'.join(map(_SQL.quote, names))} AS VARCHAR) AS {_SQL.quote('.'.join(names))}"
         for names in _scalars([], shape)
         if ".".join(names) not in shape
     ]
-    return JsonScan(f"(SELECT *{''.join(fields)} FROM {rows})" if fields else rows, set(_unclear("", shape)))
+    return JsonScan(
+        f"(SELECT *{''.join(fields)} FROM {rows})" if fields else rows, {*_unclear("", shape), *both}
+    )
 
 
 def _once(shape: dict[str, Any]) -> dict[str, Any]:

@@ -5,7 +5,6 @@ import hashlib
 import re
 from collections.abc import Iterator
 from fnmatch import fnmatch
-from functools import cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -21,6 +20,7 @@ _JSON = (".json", ".jsonl", ".ndjson")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 _FORMATS = {"parquet": _PARQUET, "json": _JSON, "workbook": _WORKBOOKS, "zip": (".zip",)}
 SUFFIXES = (".csv", ".tsv", ".txt", ".gz", ".zst", ".zip", *_PARQUET, *_JSON, *_WORKBOOKS)
+_DATA_SUFFIXES = re.compile(f"({'|'.join(map(re.escape, SUFFIXES))})+$", re.IGNORECASE)
 _COMPRESSED = {".gz": "gzip", ".zst": "zstd"}
 # What lies beside the data files of each kind of table.
 TABLE_LOGS = {"Delta": "_delta_log/*", "Hudi": ".hoodie/*", "Iceberg": "metadata/*.metadata.json*"}
@@ -47,6 +47,7 @@ def of_source(name: str, folder: Path) -> list[str]:
     for path in paths if is_folder else ():
         if not (_is_data(path) or _NOT_DATA.fullmatch(path.name) or not path.stat().st_size):
             raise _unknown(path)
+    _check_archives(data)
     for file in data:
         check_whole(Path(file))
     return data
@@ -54,16 +55,34 @@ def of_source(name: str, folder: Path) -> list[str]:
 
 def members(archive: str, names: list[str]) -> list[str]:
     """The data files in an archive, by the rules for a folder."""
-    paths = (Path(name) for name in names if not name.endswith("/"))
-    found = [
-        one
-        for one in paths
-        if not (_is_hidden(one, "") or one.name.startswith(".") or _NOT_DATA.fullmatch(one.name))
-    ]
-    for path in found:
+    files = [name for name in names if not name.endswith("/")]
+    for kind, log in TABLE_LOGS.items():
+        if any(Path(name).match(log) for name in files):
+            raise UndiluteError(
+                f"{archive} holds a table in {kind}'s format, with its deleted rows. Unzip it."
+            )
+    if len(set(files)) < len(files):
+        raise UndiluteError(f"{archive} holds two files of one name. Unzip it, and keep the right one.")
+    shown = (name for name in files if not (_is_hidden(Path(name), "") or re.search(r"(^|/)[.][^./]", name)))
+    found = [name for name in shown if not _NOT_DATA.fullmatch(Path(name).name)]
+    for path in map(Path, found):
         if path.suffix.lower() not in SUFFIXES or path.suffix.lower() == ".zip":
             raise _unknown(archive / path)
-    return [name for name in names if Path(name) in found]
+    return found
+
+
+def _check_archives(paths: list[str]) -> None:
+    """A file and its own archive may differ in their line ends, or be of two exports."""
+    by_stem: dict[str, list[str]] = {}
+    for path in paths:
+        by_stem.setdefault(_DATA_SUFFIXES.sub("", path), []).append(path)
+    for first, *others in by_stem.values():
+        if others and any(Path(path).suffix.lower() in (".zip", *_COMPRESSED) for path in (first, *others)):
+            raise twice(first, others[0])
+
+
+def twice(one: str, other: str) -> UndiluteError:
+    return UndiluteError(f"{other} holds the same rows as {one}, so they would count twice. Remove one.")
 
 
 def _unknown(path: Path) -> UndiluteError:
@@ -104,19 +123,16 @@ def check_whole(path: Path) -> None:
 
 
 def copies(paths: list[str]) -> Iterator[tuple[str, str]]:
-    """A file beside its own archive, or two of one size, or one name but for a (1), with equal bytes."""
-    alike: dict[object, list[str]] = {}
-    for path in paths:
-        partition = tuple(part for part in Path(path).parent.parts if "=" in part)
-        alike.setdefault(uncompressed(path), []).append(path)
-        alike.setdefault((partition, Path(path).stat().st_size), []).append(path)
-        alike.setdefault((partition, re.sub(r" \(\d+\)", "", uncompressed(path))), []).append(path)
-    digest = cache(_digest)  # a file can be in two groups
-    for key, group in alike.items():
-        first: dict[object, str] = {}
+    """Files of one partition with equal bytes, once uncompressed. Few begin alike, so few are read whole."""
+    alike: dict[tuple[object, ...], list[str]] = {}
+    for path in paths if len(paths) > 1 else ():
+        with opened(path) as stream:
+            start = hash(stream.read(4_096))
+        alike.setdefault((start, *(part for part in Path(path).parent.parts if "=" in part)), []).append(path)
+    for group in alike.values():
+        first: dict[bytes, str] = {}
         for path in group if len(group) > 1 else ():
-            same = first.setdefault(key if isinstance(key, str) else digest(path), path)
-            if same != path:
+            if (same := first.setdefault(_digest(path), path)) != path:
                 yield same, path
 
 

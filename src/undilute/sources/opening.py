@@ -112,14 +112,18 @@ class _Opener:
         plain = [text for metric in self.metrics.values() for text in metric.expressions]
         with located(self.key):
             self.table = self.engine.open(self.source, [*self.named.values(), *plain])
-        needs = self._needs()
+        whole, named, needs = self.table, self.named, self._needs()
+        if self.name and assignments:
+            needs = scans.of_events(needs, self.experiment, self.name, self.source, whole, assignments)
+        self._read(whole, named, needs)
+        period = needs.period
+        if self.table.period and period and period.stop and scans.stops_short(self.log, self.experiment):
+            self._read(whole, named, replace(needs, period=replace(period, stop=None)))
+
+    def _read(self, whole: Table, named: dict[str, str], needs: Needs) -> None:
         with located(self.key):
-            if self.name and assignments:
-                needs = scans.of_events(
-                    needs, self.experiment, self.name, self.source, self.table, assignments
-                )
-            self.table = self.engine.read(self.table, self.source, needs)
-        self.named = {key: self.table.read_as(name, _role_of(key)) for key, name in self.named.items()}
+            self.table = self.engine.read(whole, self.source, needs)
+        self.named = {key: self.table.read_as(name, _role_of(key)) for key, name in named.items()}
         if self.name is None and "unit" in self.named and (found := self._placeholders("unit")):
             self.table = ids.without(self.table, found)
         stage = "_" + _sql_name(self.name, list(self.experiment.events)) if self.name else "_assignment"

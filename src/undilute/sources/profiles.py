@@ -79,6 +79,14 @@ class Profiled:
         )
         return int(self.engine.fetch(f"SELECT COUNT(id) FROM ({' INTERSECT '.join(each)})")[0][0])
 
+    def sums_by(self, column: Profile, by: Profile) -> dict[str, float]:
+        """For each value of `by` that has any."""
+        number = _SQL.as_double(cleaned(self.table, column.name, _SQL), column.kind)
+        sums = self.engine.fetch(
+            f"SELECT {_SQL.quote(by.name)}, SUM({number}) FROM {self.table.sql} GROUP BY 1"
+        )
+        return {label(value): total for value, total in sums if value is not None and total}
+
     def values(self, names: list[str]) -> list[dict[str, Any]]:
         rows = self.engine.fetch(f"SELECT {', '.join(map(_SQL.quote, names))} FROM {self.table.sql}")
         return [dict(zip(names, row, strict=True)) for row in rows]
@@ -125,6 +133,10 @@ def _moments(engine: Engine, table: Table, name: str) -> tuple[int, int] | None:
 def equals(column: Profile, value: str) -> str:
     """For a spec."""
     return f"{quoted(column.name)} = {_SQL.literal(value) if column.kind == 'text' else value}"
+
+
+def is_none_of(column: Profile, values: list[str]) -> str:
+    return f"COALESCE({quoted(column.name)}, '') NOT IN ({', '.join(map(_SQL.literal, values))})"
 
 
 def quoted(name: str) -> str:

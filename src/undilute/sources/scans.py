@@ -10,6 +10,8 @@ from undilute.sources.tables import TIMES, ColumnType, Needs, Period, Table
 from undilute.spec import values
 from undilute.spec.models import Experiment, Source
 from undilute.spec.values import DAY
+lazy from undilute.sources import activity
+lazy from undilute.stats import silence
 
 _MARGIN = 8  # days: for time zones, triggers before assignment, and seeing that the log goes on
 _ONE_TABLE = 50  # metrics, for whose columns every engine has room
@@ -32,7 +34,17 @@ def _period(experiment: Experiment, source: Source, column: str, assignments: Lo
     if began is not None and not source.id:  # an id's first row may be of any age
         before = (span.history or 0) + values.duration(experiment.assignments.lead or "0s")
         first = _day(began - max(before, _USUAL), -_MARGIN)
-    return Period(column, first, None if span.end is None else _day(span.end, _MARGIN))
+    stop = None if span.end is None else _day(span.end, _MARGIN)
+    # While the experiment runs there is nothing later to leave out, or to go back for.
+    return Period(column, first, stop if stop and stop <= date.today() else None)
+
+
+def stops_short(log: Log, experiment: Experiment) -> bool:
+    """Then only later rows can tell a sparse source from one that has stalled."""
+    end, zone = Span.of(experiment.window, None).end, experiment.window.timezone
+    if end is None or log.through or not (log.activity and len(log.activity.rows)):
+        return False
+    return activity.day_start(silence.reach(*log.activity.by_day()).surely + 1, zone) < end
 
 
 def _day(moment: int, later: int) -> date | None:

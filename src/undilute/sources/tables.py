@@ -92,11 +92,7 @@ def cleaned(table: Table, name: str, dialect: Dialect) -> str:
 
 
 def operand(table: Table, name: str, dialect: Dialect) -> str:
-    """For users' expressions: whole numbers cannot overflow, and decimals stay exact for `a + b = c`."""
-    column, kind = dialect.quote(name), table.columns[name]
-    if kind == "float":
-        return f"CASE WHEN {cleaned(table, name, dialect)} IS NOT NULL THEN {column} END"
-    return f"CAST({column} AS {dialect.bigint})" if kind == "integer" else column
+    return dialect.operand(dialect.quote(name), table.columns[name])
 
 
 def with_operands(table: Table, names: Iterable[str], dialect: Dialect) -> Table:

@@ -9,18 +9,15 @@ import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
-
-lazy import python_calamine
+from urllib.parse import quote
 
 from undilute import limits
-from undilute.errors import UndiluteError, listing, suggestion
-from undilute.sources import locations
+from undilute.errors import UndiluteError, listing
+from undilute.sources import locations, workbooks
 from undilute.sources.locations import format_of
 from undilute.spec.models import Source
 
 _CHUNK = 1 << 20
-_EXACT = 1e15  # a workbook keeps 15 digits
 
 
 @dataclass
@@ -40,7 +37,11 @@ class Unpacker:
                 f"{source.table} matches files of several formats: {listing(sorted(formats))}."
             )
         if formats == {"workbook"}:
-            return [self._sheet(path, source.sheet) for path in files]
+            return [
+                self._sheet(path, one, source.sheet)
+                for path in files
+                for one in workbooks.chosen(path, source.sheet)
+            ]
         return files if formats == {"parquet"} else [self._tidy(path, source.encoding) for path in files]
 
     def named(self, text: str) -> str:
@@ -74,14 +75,12 @@ class Unpacker:
         ) as error:  # the last is for a password
             raise UndiluteError(f"{path} cannot be unzipped. Export or download it again. {error}") from None
 
-    def _sheet(self, path: str, name: str | None) -> str:
-        try:
-            with python_calamine.CalamineWorkbook.from_path(path) as book:
-                rows = _rows(book, _chosen(book, path, name), merges=not path.lower().endswith(".ods"))
-        except python_calamine.CalamineError as error:
-            raise UndiluteError(f"{path} is no workbook that can be read: {error}") from None
-        with (target := self._new(path, "sheet.csv")).open("w", encoding="utf-8", newline="") as file:
-            csv.writer(file, lineterminator="\n").writerows(map(_cell, row) for row in rows)
+    def _sheet(self, path: str, name: str, asked: str | None) -> str:
+        # Among several, each is a partition, and so has its name as a column.
+        folder = f"sheet={quote(name, safe='')}/" if asked == workbooks.EVERY_SHEET else ""
+        target = self._new(path, f"{folder}sheet.csv", f"{path}, sheet {name!r}" if folder else path)
+        with target.open("w", encoding="utf-8", newline="") as file:
+            csv.writer(file, lineterminator="\n").writerows(workbooks.rows(path, name))
         return self._tidy(str(target), None)
 
     def _tidy(self, path: str, encoding: str | None) -> str:
@@ -149,34 +148,3 @@ def _rewrite(path: str, encoding: str | None, target: Path) -> None:
         raise UndiluteError(
             f"{path} is not in {encoding}. Correct `encoding`, or save it as UTF-8."
         ) from None
-
-
-def _chosen(book: python_calamine.CalamineWorkbook, path: str, name: str | None) -> str:
-    names = book.sheet_names
-    if name is None:
-        names = [one for one in names if book.get_sheet_by_name(one, load_merged_cells=False).height]
-    else:
-        names = [one for one in names if one.strip().casefold() == name.strip().casefold()]
-    if len(names) > 1:
-        raise UndiluteError(f"{path} has the sheets {listing(names)}. Name one with `sheet`, or --sheet.")
-    if not names:
-        missing = f"has no sheet {name!r}. {suggestion(name, book.sheet_names)}" if name else "is empty."
-        raise UndiluteError(f"{path} {missing}")
-    return names[0]
-
-
-def _rows(book: python_calamine.CalamineWorkbook, name: str, *, merges: bool) -> list[list[Any]]:
-    """A cell that is merged down a column, as pandas writes an index, stands in each of its rows."""
-    sheet = book.get_sheet_by_name(name, load_merged_cells=merges)
-    rows = sheet.to_python(skip_empty_area=False)
-    for (first, column), (last, _) in sheet.merged_cell_ranges if merges else ():
-        for row in rows[first + 1 : last + 1] if rows and column < len(rows[0]) else ():
-            row[column] = rows[first][column]
-    return rows
-
-
-def _cell(value: object) -> object:
-    """A long id has lost its last digits, which an exponent lets the reader of ids see."""
-    if isinstance(value, float | int) and abs(value) >= _EXACT:
-        return f"{value:.14e}"
-    return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -65,7 +65,8 @@ def _check_totals(experiment: Experiment) -> None:
         "`history`": experiment.window.history,
         "a trigger": experiment.trigger,
         "`covariates`": any(metric.covariates for metric in metrics),
-        "`strata`": any(metric.strata or metric.focus == "typical" for metric in metrics),
+        "`strata`": any(metric.strata for metric in metrics),
+        "`focus`": any(metric.focus == "typical" for metric in metrics),
         "`segments`": experiment.analysis.segments,
     }
     for what in filter(used.get, used):

@@ -17,17 +17,21 @@ def best_first(scores: dict[str, float]) -> list[str]:
     return sorted((name for name in scores if scores[name] > 0), key=lambda name: -scores[name])
 
 
+def _is_index(column: Profile) -> bool:
+    """Such as pandas saves, under no name."""
+    return bool(re.fullmatch(r"(?i)column\d+|unnamed.*|_*index.*|level_0|row.?(num\w*)?|", column.name))
+
+
 def is_row_number(file: Profiled, column: Profile) -> bool:
-    """Such as the index that pandas saves, under no name."""
-    counts_up = column.is_whole and column.distinct == file.rows
-    return counts_up and bool(
-        re.fullmatch(r"(?i)column\d+|unnamed.*|_*index.*|level_0|row\w*|x|", column.name)
-    )
+    if not (column.is_whole and column.distinct == file.rows):
+        return False
+    counts_up = file.rows > 100 and (column.high or 0) - (column.low or 0) < file.rows
+    return _is_index(column) or (counts_up and not names.rank(column.name))
 
 
 def may_be_id(file: Profiled, column: Profile) -> bool:
     is_typed = column.kind == "text" or (column.is_whole and not column.is_flag)
-    return is_typed and column.distinct > 1 and not (is_time(column) or is_row_number(file, column))
+    return is_typed and column.distinct > 1 and not (is_time(column) or _is_index(column))
 
 
 def is_named_id(column: Profile) -> bool:
@@ -50,7 +54,7 @@ def units(file: Profiled, variant: Profile | None) -> list[str]:
     """A cluster whose rows all share their variant was what was randomised, whoever is in it."""
     scores = {}
     for column in (one for one in file.columns.values() if may_be_id(file, one) and one is not variant):
-        score = unit_score(column) * (column.present / file.rows) ** 0.1
+        score = unit_score(column) * column.present / file.rows
         if variant and variant.distinct * 3 < column.distinct < column.present:
             several, share = file.sticks(variant, column)
             if several >= 8 and share >= _STICKY and _is_beyond_chance(variant, several):
@@ -65,14 +69,17 @@ def _is_beyond_chance(variant: Profile, several: int) -> bool:
 
 
 def controls(labels: list[str]) -> list[str]:
-    """Those that read as control. Sort order is no evidence."""
-    for is_control in (
-        lambda label: label_key(label) in ("control", "a", "0", "false", "no", "none"),
-        lambda label: names.CONTROL.within(label) or words(label)[:1] in (["no"], ["without"]),
-        lambda label: words(label)[-1:] == ["a"] or (label_key(label) == "c" and len(labels) == 2),
-        lambda label: len(labels) == 2 and any(names.TREATMENT.within(one) for one in labels if one != label),
+    """The one that reads as control, if one does. Sort order is no evidence."""
+    short = [label for label in labels if len(words(label)) <= 3]
+    pair = short if len(labels) == len(short) == 2 else []
+    for found in (
+        [label for label in labels if label_key(label) in ("control", "a", "0", "false", "no", "none")],
+        [label for label in labels if names.CONTROL.within(label)],
+        [label for label in short if names.AS_BEFORE.has((words(label) or [""])[0])],
+        [label for label in short if words(label)[:1] in (["no"], ["without"]) or words(label)[-1:] == ["a"]],
+        [label for label in pair if label_key(label) == "c" or not names.TREATMENT.within(label)],
     ):
-        if len(found := list(filter(is_control, labels))) == 1:
+        if len(found) == 1:
             return found
     return []
 
@@ -97,7 +104,9 @@ def _variant_score(file: Profiled, column: Profile) -> float:
         score += 2.5 if names.MAYBE_ARM.are_all(name) else -1 if names.ATTRIBUTE.within(name) else 1
     elif names.ATTRIBUTE.within(name):
         score -= 2
-    if any(kind.within(name) for kind in (names.CONVERSION, names.ACTIVITY, names.MONEY, names.EARLIER)):
+    if is_named_id(column) and score < 2:
+        score -= 3
+    if names.rank(name) > 1 or names.EARLIER.within(name):
         score -= 3
     if column.kind == "text":
         said = [label for label in labels if names.CONTROL.within(label) or names.TREATMENT.within(label)]
@@ -105,7 +114,8 @@ def _variant_score(file: Profiled, column: Profile) -> float:
         score += 2 if {*map(label_key, labels)} >= {"a", "b"} else 1 if controls(labels) else 0
     sizes, even = column.levels.values(), column.present / len(labels)
     score += 1 if all(abs(size - even) < 3.5 * even**0.5 for size in sizes) and even > 50 else 0
-    return score + _stickiness(file, column) - 3 * (1 - column.present / file.rows)
+    gaps = 1 - column.present / file.rows  # a log may name the variant only on its rows of exposures
+    return score + _stickiness(file, column) - gaps * (0.5 if score >= SURE else 3)
 
 
 def _stickiness(file: Profiled, column: Profile) -> float:
@@ -155,10 +165,25 @@ def times(file: Profiled, *, of_entry: bool) -> list[str]:
         name = column.name
         score = 1 + (column.moments is not None) / 4 + column.distinct / file.rows / 4
         score += 2 * names.ENTRY.within(name) if of_entry else names.EVENT.within(name)
-        is_outcome = any(kind.within(name) for kind in (names.CONVERSION, names.ACTIVITY))
         if names.NOT_NOW.within(name) and not names.ENTRY.within(name):
             score -= 2 if of_entry else 0.9
-        if of_entry and (is_outcome or column.present < 0.9 * file.rows):
+        if of_entry and (names.rank(name) > 1 or column.present < 0.9 * file.rows):
             score = 0
         scores[name] = score
     return best_first(scores)
+
+
+def labelled(file: Profiled, kind: names.Words) -> Profile | None:
+    """A column of a few labels, whose name ends in such a word."""
+    for column in file.columns.values():
+        own = [word for word in words(column.name) if not names.FILLER.has(word)]
+        if column.kind == "text" and len(column.levels) > 1 and own and kind.has(own[-1]):
+            return column
+    return None
+
+
+def crowd(file: Profiled) -> Profile | None:
+    """Where each row sums many units, as a day's does, the column that counts them."""
+    counts = (one for one in file.columns.values() if one.is_whole and (one.low or 0) >= 10)
+    named = [one for one in counts if names.CROWD.are_all(one.name) and words(one.name) != ["total"]]
+    return min(named, key=lambda one: names.ACTIVITY.within(one.name), default=None)

@@ -40,6 +40,7 @@ class Draft:
             *(self._other("attributes", *pair) for pair in self.layout.attributes.items()),
             self._trigger(),
             *(_metric(one, guesses.covariates) for one in guesses.metrics),
+            *(_funnel(name, one.file) for name, one in self.layout.events.items()),
             self._analysis(guesses),
         ]
         return "\n\n".join("\n".join(lines) for lines in sections if lines) + "\n"
@@ -51,11 +52,9 @@ class Draft:
     def _assignments(self) -> list[str]:
         layout, labels = self.layout, self.labels
         lines = ["[assignments]", *_origin(layout.own, layout.experiments)]
-        if layout.experiments:
-            self.questions.append(
-                f"It takes the rows where {layout.own.source.where}. For another experiment, give "
-                "--experiment."
-            )
+        if where := layout.own.source.where:
+            other = " For another experiment, give --experiment." if layout.experiments else ""
+            self.questions.append(f"The assignments are the rows where {where}.{other}")
         lines += [
             _guess("unit", layout.units, "what was randomised; without it, each row"),
             _guess("variant", layout.variants, "which variant the unit got"),
@@ -67,11 +66,30 @@ class Draft:
             lines.append(_guess("control", [*control, *others], "what the others are compared with"))
         else:
             lines.append(f'# control = "…"  # one of {_listed(labels)}')
-        return lines + self._split()
+        if not layout.is_sure:
+            self.questions.append(
+                "No name or label says which column is the variant. If it is another, give --variant."
+            )
+        if crowd := layout.crowd:
+            self.questions.append(
+                f"Each row sums many units, so metrics are per {crowd.name!r}, and the split of those is not "
+                "tested. A row for each unit would say more."
+            )
+        return lines + (self._totals() if layout.lists_orders else self._split())
+
+    def _totals(self) -> list[str]:
+        if totals := self.layout.totals:
+            self.questions.append("Check `totals`: a visitor who came on several days must count once.")
+            return [f"totals = {toml_value(totals)}  # each arm's size, summed from another file"]
+        self.questions.append(
+            "Only buyers are listed. To compare all units, give each arm's size as `totals`."
+        )
+        return [f"# totals = {toml_value(dict.fromkeys(self.labels, 0))}  # each arm's size, buyers or not"]
 
     @property
     def _entries(self) -> list[str]:
-        return columns.times(self.layout.own, of_entry=True) if self.layout.variants else []
+        is_assigned = self.layout.variants and not self.layout.lists_orders
+        return columns.times(self.layout.own, of_entry=True) if is_assigned else []
 
     def _split(self) -> list[str]:
         if self.phases:
@@ -166,7 +184,11 @@ class Draft:
     def _analysis(self, guesses: metrics.Guesses) -> list[str]:
         ranked = [one.name for one in sorted(guesses.metrics, key=lambda one: -one.rank)]
         lines = [f"# These may be metrics too: {_listed(guesses.passed_over)}"] if guesses.passed_over else []
-        lines += ["[analysis]", _guess("primary", ranked, "the metric that decides")]
+        primary = _guess("primary", ranked, "the metric that decides")
+        if len(ranked) > 1 and not any(one.rank for one in guesses.metrics):
+            self.questions.append("Name the `primary` metric, to get a verdict.")
+            primary = f"# {primary}"
+        lines += ["[analysis]", primary]
         return lines + self._segments()
 
     def _segments(self) -> list[str]:
@@ -197,9 +219,27 @@ def _is_uneven(sizes: Any) -> bool:
 def _metric(metric: metrics.Guessed, covariates: list[str]) -> list[str]:
     lines = [f"{key} = {toml_value(value)}" for key, value in metric.keys.items()]
     lines[0] += f"  # or {metric.instead}" if metric.instead else ""
+    if metric.keys.get("better") == "lower":
+        lines.append('# guardrail = "5%"  # to ship only if it is shown to rise by less')
     if covariates:
         lines.append(f"covariates = {toml_value(covariates)}  # only if known before assignment")
     return [f"[metrics.{toml_key(metric.name)}]", *lines]
+
+
+def _funnel(source: str, file: Profiled) -> list[str]:
+    """The commoner of two events is taken to be the earlier step."""
+    event = columns.labelled(file, names.EVENT)
+    if event is None or not columns.times(file, of_entry=False):
+        return []
+    steps = sorted(
+        (one for one in event.levels if not names.ENTRY.within(one)), key=lambda one: -event.levels[one]
+    )
+    return [
+        "# The share that does every step, in order:",
+        "# [metrics.funnel]",
+        f"# events = {_listed([source])}",
+        f"# funnel = [{_listed([profiles.equals(event, one) for one in steps])}]",
+    ]
 
 
 def _origin(file: Profiled, experiments: list[str] | None = None) -> list[str]:
@@ -209,7 +249,10 @@ def _origin(file: Profiled, experiments: list[str] | None = None) -> list[str]:
         f"table = {toml_value(source.table)}" if source.table else f"query = {toml_value(source.query)}"
     )
     if source.where:
-        lines.append(f"where = {toml_value(source.where)}{_comment('the experiment', experiments or [])}")
+        lines.append(
+            "where = "
+            f"{toml_value(source.where)}{_comment('the experiment', experiments) if experiments else ''}"
+        )
     return lines + _reading(file)
 
 

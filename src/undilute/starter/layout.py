@@ -1,15 +1,15 @@
 """What each of the user's files is: the assignments, a log of events, or a table of attributes."""
 
-import os
+import math
 import re
 from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 
 from undilute.engines.base import Engine
 from undilute.errors import UndiluteError, listing, suggestion
-from undilute.sources import locations, profiles
+from undilute.sources import profiles
 from undilute.sources.profiles import Profile, Profiled, profiled
-from undilute.spec.models import Source, validated
 from undilute.starter import columns, names
 from undilute.starter.names import words
 
@@ -31,33 +31,87 @@ class Layout:
     experiments: list[str] = field(default_factory=list)  # the others that the assignments hold
     events: dict[str, Joined] = field(default_factory=dict)
     attributes: dict[str, Joined] = field(default_factory=dict)
+    is_sure: bool = True  # of the variant
     unused: list[str] = field(default_factory=list)  # files that share no id with the assignments
+    totals: dict[str, int] | None = None  # each arm's size, from another file
 
     @property
     def variant(self) -> Profile | None:
         return self.own.columns[self.variants[0]] if self.variants else None
 
+    @property
+    def rows_per_unit(self) -> float:
+        unit = self.own.columns[self.units[0]] if self.units else None
+        return unit.present / unit.distinct if unit else 1.0
 
-def find(engine: Engine, paths: list[str], reading: dict[str, str], experiment: str | None) -> Layout:
-    each = [profiled(engine, validated(Source, {"table": path} | reading)) for path in dict.fromkeys(paths)]
-    alike: dict[frozenset[str], list[Profiled]] = {}
-    for file in each:
-        alike.setdefault(frozenset(file.table.columns), []).append(file)
-    files = [*_together(engine, same) for same in alike.values()]
-    place = max(range(len(files)), key=lambda place: _assigns(files[place]))
-    own, others = _one_experiment(engine, whole := files.pop(place), experiment)
+    @property
+    def crowd(self) -> Profile | None:
+        return None if self.units or self.events else columns.crowd(self.own)
+
+    @property
+    def lists_orders(self) -> bool:
+        """Then only the units that bought are in it."""
+        own = self.own.columns.values()
+        orders = (one for one in own if names.ORDER.are_all(one.name) and names.ID.within(one.name))
+        amounts = [one for one in own if names.MONEY.within(one.name) and one.low is not None]
+        all_paid = any(one.present == self.own.rows and (one.low or 0) > 0 for one in amounts)
+        return all_paid and not self.events and any(one.present == self.own.rows for one in orders)
+
+
+def find(
+    engine: Engine, files: list[Profiled], experiment: str | None = None, variant: str | None = None
+) -> Layout:
+    whole = max(files, key=lambda file: (bool(variant and file.table.lookup(variant)), _assigns(file)))
+    own, others = _one_experiment(engine, whole, experiment)
     scores = columns.variant_scores(own)
+    if variant:
+        scores[_named_variant(own, variant)] = math.inf
     variants = columns.best_first(scores)
-    layout = Layout(
-        own, whole, variants, columns.units(own, own.columns[variants[0]] if variants else None), others
-    )
-    is_log = layout.units and own.columns[layout.units[0]].distinct < 0.8 * own.rows
-    if is_log and columns.times(own, of_entry=False) and max(scores.values(), default=0) < 2:
-        layout.variants = []
-        layout.events[_name_of(own, layout)] = Joined(own, layout.units)
+    if variants:
+        own = _without_unassigned(engine, own, own.columns[variants[0]])
+    units = columns.units(own, own.columns[variants[0]] if variants else None)
+    layout = Layout(own, whole, variants, units, others)
+    layout.is_sure = max(scores.values(), default=0) >= 2
+    if units and columns.times(own, of_entry=False):
+        _as_log(engine, layout)
     for file in files:
-        _join(layout, file)
+        if file is not whole:
+            _join(layout, file)
     return layout
+
+
+def _named_variant(file: Profiled, name: str) -> str:
+    column = file.columns.get(file.table.find(name))
+    if column is None or len(column.levels) < 2:
+        raise UndiluteError(f"--variant: {name!r} does not hold a few labels.")
+    return column.name
+
+
+def _narrowed(engine: Engine, file: Profiled, condition: str) -> Profiled:
+    where = " AND ".join(filter(None, [file.source.where, condition]))
+    return profiled(engine, file.source.model_copy(update={"where": where}))
+
+
+def _without_unassigned(engine: Engine, file: Profiled, variant: Profile) -> Profiled:
+    """A label like NA is no arm. A is one."""
+    strays = [label for label in variant.levels if names.UNASSIGNED.are_all(label) and len(label) > 1]
+    if not strays or len(variant.levels) - len(strays) < 2:
+        return file
+    return _narrowed(engine, file, profiles.is_none_of(variant, strays))
+
+
+def _as_log(engine: Engine, layout: Layout) -> None:
+    """A log with no variants is history. One that names them only on some rows is its own events too."""
+    whole, variant, unit = layout.whole, layout.variant, layout.whole.columns[layout.units[0]]
+    if variant is None or not layout.is_sure:
+        if unit.distinct >= 0.8 * unit.present:
+            return
+        layout.variants = []
+    elif whole.columns[variant.name].present == whole.rows or unit.distinct == unit.present:
+        return
+    elif variant.present < layout.own.rows:
+        layout.own = _narrowed(engine, layout.own, f"{profiles.quoted(variant.name)} IS NOT NULL")
+    layout.events[_name_of(whole, layout)] = Joined(whole, layout.units)
 
 
 def _assigns(file: Profiled) -> float:
@@ -65,43 +119,6 @@ def _assigns(file: Profiled) -> float:
     has_many = columns.SURE * 2 if columns.experiments(file) else 0
     units = [file.columns[name].distinct / file.rows for name in columns.units(file, None)]
     return max([has_many, *columns.variant_scores(file).values()]) + max(units, default=0)
-
-
-def _together(engine: Engine, files: list[Profiled]) -> list[Profiled]:
-    """Files with the same columns are one for each arm, or parts of one log, or else different logs."""
-    if len(files) == 1:
-        return files
-    paths, first = [file.source.table or "" for file in files], files[0]
-    has_arms = max(columns.variant_scores(first).values(), default=0) >= columns.SURE
-    if not has_arms and (labels := _labels_of_files(paths)):
-        name = "arm of file" if first.table.lookup("variant") else "variant"
-        keys = {"query": profiles.stacked(dict(zip(paths, labels, strict=True)), name), "table": None}
-    elif pattern := _glob(paths, engine.options.folder):
-        keys = {"table": pattern}
-    elif has_arms or len({re.sub(r"\d+", "", Path(path).name) for path in paths}) == 1:
-        keys = {"query": profiles.stacked(dict.fromkeys(paths), ""), "table": None}
-    else:
-        return files
-    return [profiled(engine, first.source.model_copy(update=keys))]
-
-
-def _labels_of_files(paths: list[str]) -> list[str] | None:
-    named = [words(re.sub(r"(\.\w+)+$", "", path).replace(".", " ")) for path in paths]
-    shared = set.intersection(*map(set, named))
-    labels = ["_".join(word for word in own if word not in shared) for own in named]
-    is_said = any(names.ARM.has(word) or word in ("group", "version") for word in shared)
-    is_said |= any(names.CONTROL.within(label) for label in labels) or {"a", "b"} <= set(labels)
-    return labels if is_said and all(labels) and len(set(labels)) == len(labels) else None
-
-
-def _glob(paths: list[str], folder: Path) -> str | None:
-    """If they are named alike, and it means just them."""
-    if len({re.sub(r"\d+", "", Path(path).name) for path in paths}) > 1:
-        return None
-    start = os.path.commonprefix(paths)  # noqa: RUF071
-    end = os.path.commonprefix([path[len(start) :][::-1] for path in paths])[::-1]  # noqa: RUF071
-    exact = locations.find(f"{start}*{end}", folder) == sorted(str(folder / path) for path in paths)
-    return f"{start}*{end}" if exact else None
 
 
 def _one_experiment(engine: Engine, file: Profiled, wanted: str | None) -> tuple[Profiled, list[str]]:
@@ -121,11 +138,18 @@ def _one_experiment(engine: Engine, file: Profiled, wanted: str | None) -> tuple
             f"--experiment: {wanted!r} is not among {listing(known)}. {suggestion(wanted, known)}"
         )
     chosen = wanted or known[0]
-    source = file.source.model_copy(update={"where": profiles.equals(column, chosen)})
-    return profiled(engine, source), [name for name in known if name != chosen]
+    return _narrowed(engine, file, profiles.equals(column, chosen)), [
+        name for name in known if name != chosen
+    ]
 
 
 def _join(layout: Layout, file: Profiled) -> None:
+    variant, size = layout.variant, columns.crowd(file)
+    if layout.lists_orders and variant and size and variant.name in file.columns:
+        layout.totals = {
+            arm: int(units) for arm, units in file.sums_by(size, file.columns[variant.name]).items()
+        }
+        return
     pairs = _shared_ids(layout, file)
     if not pairs:
         layout.unused.append(file.table.name)
@@ -150,17 +174,19 @@ def _shared_ids(layout: Layout, file: Profiled) -> list[tuple[str, str]]:
         return sorted(found, key=lambda one: (-columns.unit_score(one), -one.distinct))[:8]
 
     scores = {}
-    for ours, theirs in ((one, other) for one in ids(layout.own) for other in ids(file)):
+    for ours, theirs in product(ids(layout.own), ids(file)):
         if shared := layout.own.shared(ours, file, theirs):
-            evidence: float = (words(ours.name) == words(theirs.name)) + (
-                ours.kind == "text" or (ours.high or 0) > 1e5
+            overlap = shared / ours.distinct + shared / theirs.distinct
+            scores[ours.name, theirs.name] = (
+                _likeness(ours, theirs) + overlap + ours.distinct / layout.own.rows
             )
-            evidence += min(columns.unit_score(ours), 2) / 4 + min(columns.unit_score(theirs), 2) / 2
-            overlap = shared / min(ours.distinct, theirs.distinct) + shared / max(
-                ours.distinct, theirs.distinct
-            )
-            scores[ours.name, theirs.name] = evidence + overlap + ours.distinct / layout.own.rows
     return sorted((pair for pair in scores if scores[pair] > 2), key=lambda pair: -scores[pair])
+
+
+def _likeness(ours: Profile, theirs: Profile) -> float:
+    cannot_be_chance = ours.kind == "text" or (ours.high or 0) > 1e5
+    named_as_units = min(columns.unit_score(ours), 2) / 4 + min(columns.unit_score(theirs), 2) / 2
+    return (words(ours.name) == words(theirs.name)) + cannot_be_chance + named_as_units
 
 
 def _holds_attributes(layout: Layout, joined: Joined) -> bool:
@@ -169,9 +195,8 @@ def _holds_attributes(layout: Layout, joined: Joined) -> bool:
     others = [
         one for one in file.columns.values() if one is not unit and not columns.is_row_number(file, one)
     ]
-    kinds = names.CONVERSION, names.MONEY, names.ACTIVITY, names.SLOWNESS, names.EVENT
     told = [one.name for one in others if not (names.EARLIER.within(one.name) or columns.is_time(one))]
-    if unit.distinct < unit.present or any(kind.within(name) for kind in kinds for name in told):
+    if unit.distinct < unit.present or any(names.rank(name) or names.EVENT.within(name) for name in told):
         return False
     entries = [layout.own.columns[name].moments for name in columns.times(layout.own, of_entry=True)]
     began = min((moments[0] for moments in entries if moments), default=None)
@@ -183,6 +208,6 @@ def _holds_attributes(layout: Layout, joined: Joined) -> bool:
 
 
 def _name_of(file: Profiled, layout: Layout) -> str:
-    name = re.split(r"[-_]?[.*]", Path(file.source.table or "").name)[0] or "events"
+    name = re.split(r"[-_]?[.*]", file.source.sheet or Path(file.source.table or "").name)[0] or "events"
     taken = [*layout.events, *layout.attributes]
     return f"{name}_{len(taken) + 1}" if name in taken else name

@@ -1,13 +1,18 @@
-"""Counts, means and variances with control's beside the variant's, reshaped for `--summary`."""
+"""Tables that sum their units already, reshaped for `--summary`."""
 
 import csv
 import io
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any
 
 from undilute.output import as_text
 from undilute.sources.profiles import Profiled
-from undilute.starter import names
+from undilute.starter import columns, names
+from undilute.starter.layout import Layout
 from undilute.starter.names import Words, words
 
+type Row = dict[str, Any]
 _FIGURES = {
     "units": Words("count n units users"),
     "mean": Words("mean avg"),
@@ -25,23 +30,59 @@ def _column(file: Profiled, *kinds: Words) -> str | None:
     return next((name for name in fitting if all(kind.within(name) for kind in kinds)), None)
 
 
-def reshaped(file: Profiled) -> str | None:
-    """As CSV, with each comparison as it stood last. None if this is no such table."""
+def reshaped(layout: Layout) -> str | None:
+    """As CSV. None if this is no such table."""
+    rows = list(_side_by_side(layout.whole)) or list(_running_counts(layout))
+    if not rows:
+        return None
+    writer = csv.writer(text := io.StringIO(), lineterminator="\n")
+    writer.writerows(map(as_text, row) for row in (rows[0], *(row.values() for row in rows)))
+    return text.getvalue()
+
+
+def _side_by_side(file: Profiled) -> Iterator[Row]:
+    """Control's count, mean and variance stand beside the variant's. Each comparison's last row counts."""
     found = {(arm, key): _column(file, _ARMS[arm], _FIGURES[key]) for arm in _ARMS for key in _FIGURES}
     figures = {key: name for key, name in found.items() if name}
     metric = next((name for name in file.columns if Words("metric").are_all(name)), None)
     if len(figures) < len(found) or metric is None:
-        return None
+        return
     keys = [name for name in file.columns if names.EXPERIMENT.are_all(name) or names.ARM.are_all(name)]
     rows = file.values([*keys, metric, *figures.values()])
-    # Running totals only grow, so the last has the most units.
-    rows.sort(key=lambda row: sum(row[figures[arm, "units"]] or 0 for arm in _ARMS))
+    rows.sort(key=lambda row: sum(row[figures[arm, "units"]] or 0 for arm in _ARMS))  # they only grow
     last = {("/".join(str(row[key]) for key in keys) or "all", row[metric]): row for row in rows}
-    writer = csv.writer(text := io.StringIO(), lineterminator="\n")
-    writer.writerow(["experiment", "metric", "variant", *_FIGURES])
-    for labels in sorted(last, key=str):
+    for (experiment, name), row in sorted(last.items(), key=lambda pair: str(pair[0])):
         for arm in _ARMS:
-            writer.writerow(
-                [*map(as_text, labels), arm, *(last[labels][figures[arm, key]] for key in _FIGURES)]
-            )
-    return text.getvalue()
+            labels = {"experiment": experiment, "metric": name, "variant": arm}
+            yield labels | {key: row[figures[arm, key]] for key in _FIGURES}
+
+
+def _running_counts(layout: Layout) -> Iterator[Row]:
+    """Units and how many of them converted: a row for each arm, or running totals whose last counts."""
+    file, variant, crowd = layout.own, layout.variant, layout.crowd
+    if not (variant and crowd):
+        return
+    counts = [one.name for one in file.columns.values() if one.is_whole and one is not crowd]
+    counts = [name for name in counts if names.rank(name) > 1 and not names.MONEY.within(name)]
+    order = columns.times(file, of_entry=False)[:1]
+    rows = [
+        row for row in file.values([variant.name, crowd.name, *order, *counts]) if None not in row.values()
+    ]
+    rows.sort(key=lambda row: [row[name] for name in order])
+    arms = {
+        row[variant.name]: [one for one in rows if one[variant.name] == row[variant.name]]
+        for row in rows[:1000]
+    }
+    if not all(_only_grows(own, [crowd.name, *counts]) for own in arms.values()):
+        return
+    for name in (one for one in counts if all(own[-1][one] <= own[-1][crowd.name] for own in arms.values())):
+        for arm, (*_, last) in arms.items():
+            units, rate = last[crowd.name], last[name] / last[crowd.name]
+            variance = rate * (1 - rate) * units / (units - 1)
+            yield {"metric": name, "variant": arm, "units": units, "mean": rate, "variance": variance}
+
+
+def _only_grows(rows: list[Row], counts: list[str]) -> bool:
+    """A few days' own counts may rise by chance."""
+    rises = all(earlier[name] <= later[name] for earlier, later in pairwise(rows) for name in counts)
+    return len(rows) == 1 or (rises and len(rows) >= 5 and rows[-1][counts[0]] >= 2 * rows[0][counts[0]])

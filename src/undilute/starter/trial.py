@@ -17,7 +17,7 @@ from undilute.engines.connecting import connect
 from undilute.errors import UndiluteError, listing
 from undilute.spec.models import Experiment, Window, validated
 from undilute.spelling import counted
-from undilute.starter import columns, layout, metrics, summaries
+from undilute.starter import columns, grouping, layout, metrics, summaries
 from undilute.starter.draft import UNEVEN, Draft
 from undilute.starter.layout import Layout
 from undilute.units.building import Units
@@ -37,18 +37,20 @@ def write_starter(
     end: str | None = None,
     control: str | None = None,
     experiment: str | None = None,
+    variant: str | None = None,
 ) -> Written:
     _check_new(target)
     window, relative = validated(Window, {"end": end}), [_relative(path, target.parent) for path in paths]
     with progress.shown(), connect(None, None, target.parent, "UTC") as engine:
         progress.step("Looking at the files")
-        found = layout.find(engine, relative, reading, experiment)
+        found = layout.find(engine, grouping.sources(engine, relative, reading), experiment, variant)
         if len(paths) == 1 and (written := _of_summaries(found, paths[0], target)):
             return written
         if not (found.variants or found.events):
             raise UndiluteError(
                 f"No column of {found.own.table.name} looks like variants, and it is no log with ids and "
-                "times. With a file for each arm, put `control` in the name of control's."
+                "times. Name the column with --variant or, with a file for each arm, put `control` in "
+                "the name of control's."
             )
         draft = Draft(found, control, window.end)
         outcome, text = _tried(engine, draft), draft.text()
@@ -77,13 +79,19 @@ def _of_summaries(found: Layout, path: str, target: Path) -> Written | None:
     """They need no spec."""
     if summaries.is_ready(found.own):
         said, text = f"{path} holds summaries, which need no spec.", ""
-    elif text := summaries.reshaped(found.whole) or "":
+    elif text := summaries.reshaped(found) or "":
         _check_new(target := target.with_name(f"{target.stem}-summaries.csv"))
         output.write(target, text)
-        said, path = f"Wrote {target}, with each comparison's last counts, means and variances.", str(target)
+        said, path = (
+            f"Wrote {target}, with each arm's last figures. A count is taken to be of different units.",
+            str(target),
+        )
     else:
         return None
-    return Written(text, [f"{said} Run:", f"  undilute analyze {shlex.quote(path)} --summary"])
+    command = f"undilute analyze {shlex.quote(path)} --summary"
+    if (variant := found.variant) and (found.crowd or not text):
+        command += f" --control {shlex.quote(next(iter(columns.controls(list(variant.levels))), 'LABEL'))}"
+    return Written(text, [f"{said} Run:", f"  {command}"])
 
 
 def _tried(engine: Engine, draft: Draft) -> str:
@@ -94,7 +102,7 @@ def _tried(engine: Engine, draft: Draft) -> str:
             units = _planned(engine, draft).ready[0].units
     except UndiluteError as error:
         return f"It does not run yet. {error}"
-    arms = f" in {counted(len(units.labels), 'variant')}" if draft.labels else ""
+    arms = f" in {listing(units.labels)}, by {draft.layout.variants[0]!r}" if draft.labels else ""
     return f"It runs, on {counted(units.table.units.sum(), 'unit')}{arms}."
 
 
@@ -118,7 +126,7 @@ def _ramp(units: Units) -> list[dict[str, Any]] | None:
 def suggested_command(path: str, reading: dict[str, str]) -> str:
     """For one table, as a sentence."""
     with connect(None, None, Path(), "UTC") as engine:
-        found = layout.find(engine, [path], reading, None)
+        found = layout.find(engine, grouping.sources(engine, [path], reading))
         guesses = metrics.guessed(found)
     if summaries.is_ready(found.own):
         return f"For summaries, run: undilute analyze {shlex.quote(path)} --summary"

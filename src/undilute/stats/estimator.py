@@ -51,6 +51,7 @@ class Fitting:
     typical: bool = False
     counted_only: bool = False  # units without a value take no part in the fit
     offsets: tuple[float, ...] = (0.0,) * 6  # what each numerator was shifted by, per unit of its denominator
+    covariate_shifts: tuple[float, ...] = (0.0,)
 
 
 @dataclass(frozen=True)
@@ -131,7 +132,10 @@ class Fit:
         fitted = self.moments[:, _ARMS[self.fitting.theta]]
         cross = fitted.cross.sum(1)
         among = cross[..., COVARIATES, COVARIATES]
-        varies = np.diagonal(among, axis1=-2, axis2=-1) > ROUNDING * fitted.squares.sum(1)[..., COVARIATES]
+        # A constant that was shifted to 0 may keep its last digits.
+        leftover = (ROUNDING * np.array(self.fitting.covariate_shifts)) ** 2 * fitted.count.sum(1)[..., None]
+        noise = ROUNDING * fitted.squares.sum(1)[..., COVARIATES] + leftover
+        varies = np.diagonal(among, axis1=-2, axis2=-1) > noise
         required = np.arange(varies.shape[-1]) < self.fitting.required
         spare = fitted.total[..., INFORMATIVE].sum(1) - 2 * (fitted.count > 0).sum(1)
         affordable = np.cumsum(varies & ~required, -1) <= (spare // UNITS_PER_COVARIATE)[..., None]

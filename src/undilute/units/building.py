@@ -17,6 +17,7 @@ from undilute.metrics.outcome import Outcome
 from undilute.metrics.outcomes import defined
 from undilute.metrics.windows import HISTORY, Part
 from undilute.sources import repeats
+from undilute.sources.logs import Measure
 from undilute.spec import values
 from undilute.spec.models import Experiment
 from undilute.stats.moments import Array
@@ -85,11 +86,12 @@ class Units:
     def identical_rows(self) -> int:
         return repeats.identical_rows(self._engine, self.plan.assignments.table)
 
-    def where_matches(self, metric: str) -> bool:
-        logs = [
-            (log, one.where) for log in self.plan.sources.logs for one in log.measures if one.name == metric
-        ]
-        return all(self._engine.any_row(log.table, where) for log, where in logs if where)
+    def unmet(self, metric: str) -> Measure | None:
+        """The metric, or a step of it, if no row meets its condition."""
+        own = ((log, one) for log in self.plan.sources.logs for one in log.measures if one.name == metric)
+        return next(
+            (one for log, one in own if one.where and not self._engine.any_row(log.table, one.where)), None
+        )
 
 
 def build(engine: Engine, plan: UnitPlan, experiment: Experiment, *, with_ids: bool = False) -> Units:

@@ -170,7 +170,9 @@ class Residuals:
         )
         # Rounded, with every tie settled, so that row order and the engine cannot change the draws.
         size, shares = np.round(np.abs(own) + VALUE_WEIGHT * np.abs(values), 9), self.shares[strata]
-        largest = np.lexsort((treated, shares, own > 0, -size))[: units_needed(self.shares)]
+        others = np.round(divide(residuals, np.abs(residuals).max(0, initial=0)), 9).T
+        order = np.lexsort((*others, np.round(values, 9), treated, shares, np.round(own, 9) > 0, -size))
+        largest = order[: units_needed(self.shares)]
         residuals, own, values, treated, shares = (
             one[largest] for one in (residuals, own, values, treated, shares)
         )

@@ -37,11 +37,11 @@ def _by_rank(engine: Engine, values: Stage, keys: list[str], levels: ByGroup) ->
     present = f"{values} WHERE v IS NOT NULL"
     counts = engine.fetch(grouped(same(*keys), {"size": "COUNT(*)"}, present), values)
     sizes = {tuple(map(int, key)): size for *key, size in counts}
-    places = {key: np.asarray(own) * (sizes[key] - 1) + 1 for key, own in levels.items() if sizes.get(key)}
+    places = {key: np.asarray(own) * (sizes[key] - 1) for key, own in levels.items() if sizes.get(key)}
     if not places:
         return {}
     groups = f"PARTITION BY {', '.join(map(engine.dialect.partition, keys))} " if keys else ""
-    ranked = select(same(*keys, "v") | {"place": f"row_number() OVER ({groups}ORDER BY v)"}, present)
+    ranked = select(same(*keys, "v") | {"place": f"row_number() OVER ({groups}ORDER BY v) - 1"}, present)
     wanted = (f"{_is_group(keys, key)} AND place IN ({_around(own)})" for key, own in places.items())
     found = engine.fetch(f"SELECT * FROM {nested(ranked, 'ranked')} WHERE {' OR '.join(wanted)}", values)
     known = {(*map(int, key), place): value for *key, value, place in found}
