@@ -113,7 +113,13 @@ def on_clickhouse(folder):
         for name, table in TABLES.items():
             duckdb.from_arrow(table).write_parquet(path := str(folder / f"{name}.parquet"))
             # As in real tables, a column is Nullable only if it has to be.
-            rows = f"SELECT * FROM file('{path}') SETTINGS schema_inference_make_columns_nullable = 2"
+            whole = (
+                dialect_named("clickhouse").quote(one)
+                for one in table.column_names
+                if not table[one].null_count
+            )
+            never_null = ", ".join(f"assumeNotNull({one}) AS {one}" for one in whole)
+            rows = f"SELECT * REPLACE ({never_null}) FROM file('{path}')"
             client.command(f"CREATE TABLE {name} ENGINE = MergeTree ORDER BY tuple() AS {rows}")
 
         def query(sql):

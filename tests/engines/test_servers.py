@@ -26,7 +26,7 @@ BROKEN = {
     "microseconds": lambda self, sql, kind, zone: "0",
     "without_nan": lambda self, sql: sql,
     "extreme": lambda self, function, values: values[0],
-    "following": lambda self, sql: f"LAG({sql})",
+    "following": lambda self, sql, window: f"LAG({sql}) OVER ({window})",
     "_quoted": lambda self, text: "'" + text.replace("'", "").replace("\n", "") + "'",
     "scramble": lambda self, sql, seed: sql,
     "days_since": lambda self, day, local_time: "no_such_function(1)",
@@ -341,3 +341,14 @@ def test_clickhouses_own_types(server):
     assert {one.segment["shop"] for one in found.effects if one.segment} == {"de", "f"}
     means = [one.control_value for one in found.effects if one.headline and not one.segment]
     assert means == pytest.approx([one.mean() for one in values.values()])
+
+
+@on("clickhouse")
+def test_clickhouse_prunes_old_partitions(server):
+    rows = "SELECT user, amount, at - toIntervalDay(arrayJoin([0, 200, 400])) AS at FROM e"
+    server.engine.command(
+        f"CREATE TABLE parted ENGINE = MergeTree PARTITION BY toYYYYMM(at) ORDER BY () AS {rows}"
+    )
+    sql = undilute.explain(PLAIN | {"events": {"e": {"table": "parted", "time": "at"}}}, engine=server.engine)
+    read = {table: int(rows) for _, table, _, rows, _ in server.query(f"EXPLAIN ESTIMATE {sql.rstrip(';')}")}
+    assert read["parted"] == len(TABLES["e"])

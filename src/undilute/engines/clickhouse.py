@@ -7,11 +7,13 @@ from contextlib import suppress
 from datetime import date
 from typing import Any
 
+import pyarrow.ipc
+
 from undilute.engines.base import Row
 from undilute.engines.dialect import Dialect, extreme_of_present, with_backslashes
 from undilute.engines.remote import Remote
 from undilute.errors import UndiluteError, extra
-from undilute.sources.tables import ColumnType, Table
+from undilute.sources.tables import ColumnType, Table, type_named
 from undilute.spec.models import Source
 
 _TYPES: dict[str, ColumnType] = {
@@ -35,16 +37,20 @@ _EXACT = {
     "limit": "0",
 }
 _EVERY_COLUMN = "asterisk_include_materialized_columns", "asterisk_include_alias_columns"
-_CURRENT = "SELECT name, value, readonly FROM system.settings"
 _AS_ARROW = {"output_format_arrow_string_as_string": 1}
 _ROOMY = {"max_query_size": 2**26, "max_ast_elements": 2**22, "max_expanded_ast_elements": 2**24}
+
+
+def _clause(settings: dict[str, str]) -> str:
+    listed = ", ".join(f"{name} = {value}" for name, value in settings.items())
+    return f"\nSETTINGS {listed}" if listed else ""
 
 
 class ClickHouseDialect(Dialect):
     name = "clickhouse"
     double = "Float64"
     string = "String"
-    settings = f"\nSETTINGS {', '.join(f'{name} = {value}' for name, value in _STANDARD.items())}"
+    settings = _clause(_STANDARD)
     bit_or = "groupBitOr"
     _first_group = r"'\\1'"
 
@@ -109,8 +115,8 @@ class ClickHouseDialect(Dialect):
     def row_id(self) -> str:
         return "toInt64(row_number() OVER ())"
 
-    def following(self, sql: str) -> str:
-        return f"lead(toNullable({sql}))"
+    def following(self, sql: str, window: str) -> str:
+        return f"leadInFrame(toNullable({sql})) OVER ({window} ROWS BETWEEN CURRENT ROW AND 1 FOLLOWING)"
 
     def quantiles(self, sql: str, levels: list[float]) -> str:
         return f"quantilesExactInclusive({', '.join(map(repr, levels))})({sql})"
@@ -126,22 +132,23 @@ class ClickHouse(Remote):
 
     def _prepare(self) -> None:
         """Settings go with each query, so the user's client stays as it was."""
-        found = {name: (value, locked) for name, value, locked in self._raw(_CURRENT, {})}
+        rows = self._raw("SELECT name, value, readonly FROM system.settings", {})
+        found, self._may_set = (
+            {name: value for name, value, _ in rows},
+            {name for name, _, locked in rows if not locked},
+        )
         # A limit that is set to `break` would cut an answer short, and say nothing.
         loud = {name: "throw" for name in found if "overflow_mode" in name}
-        wanted = {
-            name: value for name, value in (_STANDARD | _EXACT | loud).items() if found[name][0] != value
-        }
-        if locked := [f"{name} = {value}" for name, value in wanted.items() if found[name][1]]:
+        wanted = {name: value for name, value in (_STANDARD | _EXACT | loud).items() if found[name] != value}
+        if locked := [f"{name} = {value}" for name, value in wanted.items() if name not in self._may_set]:
             raise UndiluteError(
                 f"ClickHouse: this user may not set {', '.join(locked)}. Put that in the user's profile, or "
                 "give it readonly = 2."
             )
-        self._theirs = ", ".join(f"{name} = {found[name][0]}" for name in _STANDARD if name in wanted)
+        self._theirs = {name: found[name] for name in _STANDARD if name in wanted}
         self._settings: dict[str, Any] = wanted | {
-            key: most for key, most in _ROOMY.items() if not found[key][1]
+            name: _ROOMY[name] for name in _ROOMY.keys() & self._may_set
         }
-        self._may_set = {name for name, (_, locked) in found.items() if not locked}
         if "session_timezone" in self._may_set:  # for times that users' expressions write
             self._settings["session_timezone"] = self.options.zone
         if not self.client.get_client_setting("session_id"):  # temporary tables live in a session
@@ -150,7 +157,7 @@ class ClickHouse(Remote):
     def _raw(self, sql: str, settings: dict[str, Any]) -> Sequence[Any]:
         """`query` would add the client's `query_limit`."""
         answer = self.client.raw_query(sql, settings=settings | _AS_ARROW, fmt="Arrow")
-        columns = extra("pyarrow.ipc", "clickhouse").open_file(answer).read_all().columns if answer else []
+        columns = pyarrow.ipc.open_file(answer).read_all().columns if answer else []
         return list(zip(*(column.to_pylist() for column in columns), strict=True))
 
     def _execute(self, sql: str) -> list[Row]:
@@ -173,34 +180,28 @@ class ClickHouse(Remote):
         self._run(f"CREATE TEMPORARY TABLE {name} ENGINE = Memory AS {sql}")
 
     def describe(self, sql: str) -> dict[str, ColumnType]:
-        return {name: _type(kind) for name, kind, *_ in self._run(f"DESCRIBE (\n{sql}\n)")}
+        return {
+            name: type_named(_bare(kind), _TYPES) for name, kind, *_ in self._run(f"DESCRIBE (\n{sql}\n)")
+        }
 
     def _found(self, source: Source, expected: list[str]) -> Table:
         """A user's query or view means what it does under the user's own settings."""
         table = super()._found(source, expected)
-        settings = [
-            self._theirs,
-            *(f"{name} = 1" for name in _EVERY_COLUMN if name in self._may_set and source.table),
-        ]
-        rows = f"FROM {table.sql} AS _source" + (
-            f" SETTINGS {own}" if (own := ", ".join(filter(None, settings))) else ""
-        )
-        # An Enum would arrive as its number, and a FixedString as bytes.
-        described = self._run(f"DESCRIBE (SELECT * FROM (SELECT * {rows}))")
-        coded = [self.dialect.quote(name) for name, kind, *_ in described if _CODED.match(_bare(kind))]
-        texts = (
-            f" REPLACE ({', '.join(f'CAST({one} AS Nullable(String)) AS {one}' for one in coded)})"
-            if coded
-            else ""
-        )
-        return self._table(f"(SELECT *{texts} FROM (SELECT * {rows}))", table.name)
+        settings = self._theirs | {
+            name: "1" for name in _EVERY_COLUMN if source.table and name in self._may_set
+        }
+        rows = f"SELECT * FROM {table.sql} AS _source{_clause(settings)}"
+        return self._table(f"(SELECT *{self._as_text(rows)} FROM ({rows}))", table.name)
+
+    def _as_text(self, rows: str) -> str:
+        """An Enum would arrive as its number, and a FixedString as bytes."""
+        described = self._run(f"DESCRIBE (SELECT * FROM ({rows}))")
+        coded = (self.dialect.quote(name) for name, kind, *_ in described if _CODED.match(_bare(kind)))
+        casts = ", ".join(f"CAST({column} AS Nullable(String)) AS {column}" for column in coded)
+        return f" REPLACE ({casts})" if casts else ""
 
 
 def _bare(name: str) -> str:
     while wrapped := re.fullmatch(r"(?:Nullable|LowCardinality)\((.*)\)", name):
         name = wrapped[1]
     return name
-
-
-def _type(name: str) -> ColumnType:
-    return next((kind for pattern, kind in _TYPES.items() if re.fullmatch(pattern, _bare(name))), "other")

@@ -175,9 +175,9 @@ class Dialect:
         """What follows PARTITION BY, for a value of any type."""
         return sql
 
-    def following(self, sql: str) -> str:
-        """The next row's value, or NULL. OVER comes after it."""
-        return f"LEAD({sql})"
+    def following(self, sql: str, window: str) -> str:
+        """The next row's value, or NULL."""
+        return f"LEAD({sql}) OVER ({window})"
 
     def quantiles(self, sql: str, levels: list[float]) -> str:
         """An array of exact, interpolated quantiles."""

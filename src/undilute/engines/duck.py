@@ -1,6 +1,5 @@
 """DuckDB: embedded, or the user's own connection."""
 
-import errno
 import os
 import re
 import tempfile
@@ -15,13 +14,13 @@ from typing import Any
 import duckdb
 import numpy as np
 
-from undilute.engines import embedded
+from undilute.engines import duck_errors, embedded
 from undilute.engines.base import Engine, Options, Row
 from undilute.engines.dialect import Dialect
 from undilute.engines.sql import Stage, nested, select
 from undilute.errors import UndiluteError, suggestion
 from undilute.sources.expressions import one_statement
-from undilute.sources.tables import ColumnType, Needs, Table
+from undilute.sources.tables import ColumnType, Needs, Table, type_named
 from undilute.spec.models import Source
 lazy from undilute.sources import files, frames, lakes, locations, queries, text
 lazy from undilute.sources.unpacking import Unpacker
@@ -115,7 +114,7 @@ class DuckDB(Engine):
         try:
             yield
         except (duckdb.Error, OSError) as error:  # Arrow's reader passes DuckDB's on as OSError
-            raise UndiluteError(_message(error)) from None
+            raise UndiluteError(duck_errors.message(error)) from None
         except RuntimeError as error:
             if isinstance(error.__cause__, KeyboardInterrupt) or "interrupted" in str(error):
                 self.connection.interrupt()
@@ -221,7 +220,7 @@ class DuckDB(Engine):
         except UndiluteError as error:
             raise UndiluteError(self._unpacker.named(str(error))) from None
         except OSError as error:
-            raise UndiluteError(_message(error)) from None
+            raise UndiluteError(duck_errors.message(error)) from None
 
     def shown(self, sql: str) -> str:
         return self._unpacker.named(super().shown(sql))
@@ -319,7 +318,7 @@ class DuckDB(Engine):
             self.connection.register(view, self._views[view])
         except (duckdb.Error, TypeError, ValueError) as error:
             raise UndiluteError(
-                f"tables[{name!r}] is not a frame that DuckDB can read: {_message(error)}"
+                f"tables[{name!r}] is not a frame that DuckDB can read: {duck_errors.message(error)}"
             ) from None
         self._afterwards(self.connection.unregister, view)
         self.shown_as[view] = self.dialect.quote(name)
@@ -415,27 +414,4 @@ class DuckDB(Engine):
 
 @cache
 def _type(name: str) -> ColumnType:
-    return next((kind for pattern, kind in _TYPES.items() if re.fullmatch(pattern, name)), "other")
-
-
-def _message(error: Exception) -> str:
-    said = re.sub(r"^[A-Za-z ]+ Error: ", "", str(error))
-    if os.strerror(errno.ENOSPC) in said or "max_temp_directory_size" in said:
-        return (
-            f"The disk that holds {tempfile.gettempdir()} is full. Free some space, "
-            "or point TMPDIR at a larger disk."
-        )
-    if isinstance(error, duckdb.OutOfMemoryException):
-        return "DuckDB ran out of memory. Give it more with `memory` (--memory), or use fewer `threads`."
-    if sniffed := re.match(r'Error when sniffing file "(.*)"', said):
-        return f"{sniffed[1]} has no consistent rows. Save it again as CSV."
-    if "CSV Parser state machine" in said:
-        return "The CSV leaves a quote open. Save it again as CSV."
-    if large := re.search(r'maximum_object_size.* file "(.*)"', said):
-        return f"{large[1]} holds a JSON object of over 16 MB. Write one row to each line."
-    if "CSV Error on Line" in said:
-        return files.csv_message(said)
-    # What it advises trying are its own options, which a spec lacks.
-    return re.split(r"\n\s*\n|\nLINE |\n\s*Candidate|[\s,]+[Tt]ry \w|\s+If you are trying", said)[0].strip()[
-        :600
-    ]
+    return type_named(name, _TYPES)

@@ -151,7 +151,7 @@ def _rows(dialect: Dialect) -> Iterator[Known]:
     yield Known("a union of bits", f"(SELECT {dialect.bit_or}(k) FROM {rows})", 7)
     yield Known("row numbers", over("COUNT(DISTINCT n)", {"n": dialect.row_id()}), 4)
     window = f"PARTITION BY {dialect.partition(dialect.as_double('k'))} ORDER BY v"
-    following = {"n": f"{dialect.following('v')} OVER ({window})"}
+    following = {"n": dialect.following("v", window)}
     yield Known("the next row", over("SUM(COALESCE(n, 100))", following), 304.0)
     yield Known(
         "a running sum", over("SUM(n)", {"n": f"SUM(v) OVER ({window} ROWS UNBOUNDED PRECEDING)"}), 16.0

@@ -73,7 +73,7 @@ class Remote(Engine):
         return str(error)
 
     def store(self, sql: str) -> str | None:
-        name = self._table_name()
+        name = self._fresh_name()
         try:
             self._create(name, sql)
         except UndiluteError:  # the role may not. If the SQL is at fault, it fails again without the table.
@@ -84,9 +84,6 @@ class Remote(Engine):
         self._cleanup.callback(self._drop, name)
         self.shown_as[name] = f"(\n{sql}\n)"
         return f"SELECT * FROM {name} AS _stored"
-
-    def _table_name(self) -> str:
-        return self._fresh_name()
 
     def _create(self, name: str, sql: str) -> None:
         self._run(f"CREATE {self._temporary} {name} AS {sql}")
@@ -103,11 +100,8 @@ class Remote(Engine):
                 f"{self.title} reads its own tables only. Leave out `tables`, or use embedded DuckDB."
             )
         if source.query is not None:
-            return self._table(self._query(one_statement(source.query, self.dialect)), "the query")
+            return self._table(f"(\n{one_statement(source.query, self.dialect)}\n)", "the query")
         return self._table(self.dialect.qualified(source.table or ""), source.table or "")
-
-    def _query(self, sql: str) -> str:
-        return f"(\n{sql}\n)"
 
     def read(self, table: Table, source: Source, needs: Needs) -> Table:
         if needs.period:

@@ -11,7 +11,7 @@ from undilute.engines.dialect import Dialect, extreme_of_present
 from undilute.engines.remote import Remote, parts_of
 from undilute.engines.sql import when
 from undilute.errors import extra
-from undilute.sources.tables import ColumnType
+from undilute.sources.tables import ColumnType, type_named
 
 _TYPES: dict[str, ColumnType] = {
     "boolean": "boolean",
@@ -113,8 +113,4 @@ class Trino(Remote):
     def describe(self, sql: str) -> dict[str, ColumnType]:
         with self._explained(), closing(self.client.cursor()) as cursor:
             cursor.execute(f"SELECT * FROM (\n{sql}\n) AS _described LIMIT 0").fetchall()
-            return {column.name: _type(column.type_code) for column in cursor.description}
-
-
-def _type(name: str) -> ColumnType:
-    return next((kind for pattern, kind in _TYPES.items() if re.fullmatch(pattern, name)), "other")
+            return {column.name: type_named(column.type_code, _TYPES) for column in cursor.description}

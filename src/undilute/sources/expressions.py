@@ -16,7 +16,7 @@ from undilute.sources.tables import NUMERIC, Role, Table
 # Functions that act on the server or its files, where an expression should only compute a value.
 _SIDE_EFFECTS = re.compile(
     r"pg_.*|lo_.*|dblink.*|set_config|setseed|setval|nextval|write_log|getenv|sleep.*|query_to_xml.*"
-    r"|(try_)?reflect|java_method"
+    r"|(try_)?reflect|java_method|file|system[$].*"
 )
 
 # SQLGlot's names for the functions and operators that tell us a column is text.

@@ -1,6 +1,5 @@
 """Files, as DuckDB table functions. DuckDB's sniffer finds a CSV's dialect; we only pass it options."""
 
-import re
 from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import date, datetime
@@ -261,15 +260,3 @@ def _dialects(engine: Engine, options: str) -> Iterator[tuple[str, str, str, int
             yield found
     if failure and not reported:
         raise failure
-
-
-def csv_message(said: str) -> str:
-    """DuckDB's report of a bad row, without its advice to skip such rows."""
-    line = re.search(r"CSV Error on Line: (\d+)", said)
-    file = re.search(r"^\s*file = (.*)$", said, re.MULTILINE)
-    place = f"{file[1] + ', ' if file else ''}line {line[1] if line else '?'}"
-    if "unicode" in said:
-        return f'{place} is not UTF-8. Save the file as UTF-8, or give its `encoding`, like "windows-1252".'
-    details = said.split("Possible ")[0].strip().splitlines()[1:]
-    details = [one for one in details if one.removeprefix("Original Line:").strip()]
-    return f"{place} does not parse. {' '.join(detail[:200] for detail in details[:1] + details[1:][-1:])}"

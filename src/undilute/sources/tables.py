@@ -1,5 +1,6 @@
 """What we know of a source's columns, and how we need them read."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from datetime import date
@@ -42,6 +43,11 @@ class Table:
         """The column that holds this one as `role` reads it."""
         column = self.find(name)
         return twin(column, role) if twin(column, role) in self.columns else column
+
+
+def type_named(name: str, patterns: dict[str, ColumnType]) -> ColumnType:
+    """From an engine's own name for a type."""
+    return next((kind for pattern, kind in patterns.items() if re.fullmatch(pattern, name)), "other")
 
 
 def twin(column: str, role: Role) -> str:

@@ -61,7 +61,7 @@ class DayStages:
             name: f"{self._merged(name, name)} OVER ({window} ROWS UNBOUNDED PRECEDING)"
             for name in self.growing
         }
-        until = f"COALESCE({self.dialect.following('__day')} OVER ({window}), {self.days})"
+        until = f"COALESCE({self.dialect.following('__day', window)}, {self.days})"
         so_far = select({"__whose": "__key", "__day": "__day", "__until": until} | running, self.daily)
         added = (name for source in self.plan.added for name in source.columns.values())
         columns = same("__key", "__until", *self.stages.fixed_columns(), *added)

@@ -84,9 +84,9 @@ def parted(placed: Placed, fired: Triggers | None, previous: Stage | None) -> St
     source, pieces = placed.source, placed.stage
     joined, inputs = str(pieces), [pieces]
     if placed.waits_for_next_session:
-        unit, opened = placed.dialect.partition("__key"), placed.dialect.following("__opened")
+        unit = placed.dialect.partition("__key")
         order = f"PARTITION BY {unit}, __session IS NULL ORDER BY __opened, __time, __session"
-        following = select({"*": "*", "__next_opened": f"{opened} OVER ({order})"}, pieces)
+        following = select({"*": "*", "__next_opened": placed.dialect.following("__opened", order)}, pieces)
         joined = nested(following, "ordered")
     columns = same("_ordered.*" if placed.waits_for_next_session else f"{pieces}.*")
     if fired:
