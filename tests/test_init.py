@@ -141,7 +141,7 @@ def test_a_table_without_flags_gets_the_whole_command():
 
 def test_money_adds_up_in_one_currency_and_only_if_it_was_paid():
     Path("a.csv").write_text("user_id,variant\n" + "".join(f"{i},{'AB'[i % 2]}\n" for i in range(40)))
-    kinds = ["10,USD,paid"] * 2 + ["1500,JPY,paid", "10,USD,refunded"]
+    kinds = ["10,USD,paid", "10,usd,not_refunded", "1500,JPY,paid", "10,USD,refunded"]
     Path("pay.csv").write_text(
         "user_id,amount,currency,status\n" + "".join(f"{i},{one}\n" for i in range(40) for one in kinds)
     )
@@ -156,3 +156,32 @@ def test_names_that_say_nothing_leave_control_and_the_primary_to_the_user():
     said = run("init", "t.csv", "--variant", "組")
     assert "--control LABEL" in said and "Name the `primary`" in said
     assert list(spec()["metrics"]) == ["年齢", "売上"]
+
+
+def test_like_sheets_are_one_table_unless_one_is_a_copy():
+    users = pd.DataFrame(
+        {"user": range(300), "arm": ["Type A", "Type B", "Type C"] * 100, "sales": np.arange(300) % 7}
+    )
+    for file, second in {"weeks.xlsx": users[150:], "copied.xlsx": users[:150]}.items():
+        with pd.ExcelWriter(file) as book:
+            for name, rows in {"notes": users[["arm"]][:2], "one": users[:150], "two": second}.items():
+                rows.to_excel(book, sheet_name=name, index=False)
+    assert "would count twice" in run("init", "copied.xlsx", code=2)
+    assert first_result("weeks.xlsx").units == {"Type A": 100, "Type B": 100, "Type C": 100}
+
+
+def test_months_of_a_log_are_one_and_other_like_files_are_asked_about():
+    pd.DataFrame({"user": range(40), "variant": ["A", "B"] * 20}).to_csv("users.csv", index=False)
+    for place, name in enumerate(("orders_jan", "orders_feb", "refunds")):
+        pd.DataFrame({"user": [*range(40)] * 2, "amount": 1 + place}).to_csv(f"{name}.csv", index=False)
+    assert (
+        row(first_result("users.csv", "orders_jan.csv", "orders_feb.csv"), "raw", "amount").control_value == 6
+    )
+    assert "the same columns" in run("init", "users.csv", "orders_jan.csv", "refunds.csv", "-o", "other.toml")
+
+
+def test_days_that_rise_by_leaps_are_no_running_totals():
+    visitors = np.repeat([100, 200, 500, 1_000, 2_000], 2)
+    days = {"date": pd.date_range("2026-03-02", periods=5).repeat(2), "variant": ["A", "B"] * 5}
+    pd.DataFrame(days | {"visitors": visitors, "conversions": visitors // 10}).to_csv("days.csv", index=False)
+    assert "Each row sums many units" in run("init", "days.csv")

@@ -67,7 +67,8 @@ def test_a_full_disk_and_too_little_memory_are_named():
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
-def test_ctrl_c_stops_a_long_query_and_cleans_up(tmp_path):
+@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM])
+def test_ctrl_c_stops_a_long_query_and_cleans_up(tmp_path, sent):
     (tmp_path / "spill").mkdir()
     query = "SELECT 0 AS v, SUM(sin(i)) AS y FROM range(100000000000) AS r(i)"
     (tmp_path / "s.toml").write_text(
@@ -85,7 +86,7 @@ def test_ctrl_c_stops_a_long_query_and_cleans_up(tmp_path):
         while process.poll() is None and not list((tmp_path / "spill").iterdir()):
             time.sleep(0.05)
         time.sleep(2)
-        process.send_signal(signal.SIGINT)
+        process.send_signal(sent)
         assert (process.communicate()[1], process.returncode) == ("Stopped.\n", 130)
     assert not list((tmp_path / "spill").iterdir())
 

@@ -59,9 +59,10 @@ def zipped(name, members):
     return name
 
 
-def test_a_workbook_with_a_title_and_an_empty_sheet():
+def test_a_workbook_with_a_title_and_other_sheets():
     with pd.ExcelWriter("t.xlsx") as book:
         pd.DataFrame().to_excel(book, sheet_name="Blank")
+        pd.DataFrame({"About": ["February's test"]}).to_excel(book, sheet_name="Read me")
         TABLE.to_excel(book, sheet_name="Data", index=False, startrow=2)
         book.sheets["Data"]["A1"] = "February's test"
     assert_right("t.xlsx")
@@ -78,11 +79,13 @@ def test_a_workbook_of_several_sheets_needs_one_named():
     assert_right("t.xlsx", sheet="final")
 
 
-def test_every_sheet_of_a_workbook_has_its_name_as_a_column():
+def test_each_of_several_sheets_has_its_name_as_a_column():
     with pd.ExcelWriter("t.xlsx") as book:
         for name, rows in TABLE.groupby("v"):
             rows.drop(columns="v").to_excel(book, sheet_name=f"{name} 50% a=b", index=False)
-    found = analyse("t.xlsx", sheet="*", variant="sheet", control="control 50% a=b")
+    found = analyse(
+        "t.xlsx", sheet=["control 50% a=b", "treatment 50% a=b"], variant="sheet", control="control 50% a=b"
+    )
     assert found.effects[0].effect == pytest.approx(analyse(TABLE).effects[0].effect)
 
 

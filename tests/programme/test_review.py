@@ -164,3 +164,15 @@ def test_an_experiment_that_was_run_again_on_late_rows_counts_once():
     found = undilute.review(results)
     assert (found.settings["wins"], found.settings["left_out"]) == (1, {"repeated": 2})
     assert found.review[0].lift == results[-1].effects[-1].lift
+
+
+def test_like_specs_in_other_folders_are_other_experiments(tmp_path):
+    for place in range(3):
+        (folder := tmp_path / str(place)).mkdir()
+        pd.DataFrame({"v": [0, 1] * 50, "y": np.arange(100) % (7 + place)}).to_csv(folder / "a.csv")
+        (folder / "experiment.toml").write_text(
+            'assignments = {table="a.csv", variant="v"}\nmetrics.y.mean = "y"'
+        )
+    assert (
+        undilute.review(undilute.analyze_all(sorted(tmp_path.glob("*/*.toml")))).settings["experiments"] == 3
+    )

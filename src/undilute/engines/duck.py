@@ -240,7 +240,7 @@ class DuckDB(Engine):
         if not paths:
             return self._table(self._catalogued(name, folder), name)
         self.files += paths
-        scan = files.scan(self, self._unpacker.plain(paths, source), source, expected)
+        scan = files.scan(self, self._unpacker.plain(paths, source, expected), source, expected)
         self._layouts[scan.sql] = [scan.layout]
         if scan.text:
             self._text_files[scan.sql] = scan.text

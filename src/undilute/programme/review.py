@@ -1,6 +1,7 @@
 """What many experiments add up to, once the luck of the winners is taken out."""
 
 from collections import Counter
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -44,20 +45,29 @@ def review(results: list[Answer]) -> Answer:
 def _sorted_out(results: list[Answer]) -> tuple[list[tuple[str, Answer]], Counter[str]]:
     """Those that count, each with a name, and how many are left out for each reason."""
     left_out, kept, seen = Counter[str](), list[tuple[str, Answer]](), set[str]()
-    latest = {(one.name, one.spec): one for one in sorted(results, key=_progress)}
+    latest = {_identity(one): one for one in sorted(results, key=_progress)}
     for place, result in enumerate(results, 1):
         if result.kind != "analysis":
             raise UndiluteError(
                 f"Result {place} is a {result.kind}. A review takes the results of `analyze` and `run`."
             )
         same = repr((result.name, [(one.metric, one.variant, one.effect) for one in result.effects]))
-        superseded = result.name and result.spec and latest[result.name, result.spec] is not result
+        superseded = result.name and result.spec and latest[_identity(result)] is not result
         if reason := "repeated" if same in seen or superseded else _unfit(result):
             left_out[reason] += 1
         else:
             kept.append((result.name or f"experiment {place}", result))
             seen.add(same)
     return kept, left_out
+
+
+def _identity(result: Answer) -> tuple[str | None, ...]:
+    """A spec without a name takes its file's, and other folders may hold one just like it."""
+    return (
+        result.name,
+        result.spec,
+        *(path for path in result.inputs if Path(path).name == f"{result.name}.toml"),
+    )
 
 
 def _progress(result: Answer) -> tuple[bool, int, str]:

@@ -128,7 +128,10 @@ def copies(paths: list[str]) -> Iterator[tuple[str, str]]:
     for path in paths if len(paths) > 1 else ():
         with opened(path) as stream:
             start = hash(stream.read(4_096))
-        alike.setdefault((start, *(part for part in Path(path).parent.parts if "=" in part)), []).append(path)
+        partition = (
+            part for part in Path(path).parent.parts if "=" in part and not part.startswith("sheet=")
+        )
+        alike.setdefault((start, *partition), []).append(path)
     for group in alike.values():
         first: dict[bytes, str] = {}
         for path in group if len(group) > 1 else ():

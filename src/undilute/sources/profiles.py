@@ -43,6 +43,10 @@ class Profiled:
     columns: dict[str, Profile]
     engine: Engine
 
+    @property
+    def title(self) -> str:
+        return f"{self.table.name}, sheet {self.source.sheet!r}," if self.source.sheet else self.table.name
+
     def _text(self, column: Profile) -> str:
         return _SQL.as_text(cleaned(self.table, column.name, _SQL), column.kind)
 
@@ -133,6 +137,10 @@ def _moments(engine: Engine, table: Table, name: str) -> tuple[int, int] | None:
 def equals(column: Profile, value: str) -> str:
     """For a spec."""
     return f"{quoted(column.name)} = {_SQL.literal(value) if column.kind == 'text' else value}"
+
+
+def is_one_of(column: Profile, values: list[str]) -> str:
+    return f"{quoted(column.name)} IN ({', '.join(map(_SQL.literal, values))})"
 
 
 def is_none_of(column: Profile, values: list[str]) -> str:

@@ -25,7 +25,7 @@ class Unpacker:
     scratch: Callable[[], Path]  # a new folder
     names: dict[str, str] = field(default_factory=dict)  # what the user calls each file that we wrote
 
-    def plain(self, paths: list[str], source: Source) -> list[str]:
+    def plain(self, paths: list[str], source: Source, expected: list[str]) -> list[str]:
         """An export may leave a part with nothing in it."""
         files = [*(self._members(path) if format_of(path) == "zip" else [path]) for path in paths]
         files = [path for path in files if not _is_empty(path)]
@@ -40,7 +40,7 @@ class Unpacker:
             return [
                 self._sheet(path, one, source.sheet)
                 for path in files
-                for one in workbooks.chosen(path, source.sheet)
+                for one in workbooks.chosen(path, source.sheet, expected)
             ]
         return files if formats == {"parquet"} else [self._tidy(path, source.encoding) for path in files]
 
@@ -75,9 +75,9 @@ class Unpacker:
         ) as error:  # the last is for a password
             raise UndiluteError(f"{path} cannot be unzipped. Export or download it again. {error}") from None
 
-    def _sheet(self, path: str, name: str, asked: str | None) -> str:
+    def _sheet(self, path: str, name: str, asked: str | list[str] | None) -> str:
         # Among several, each is a partition, and so has its name as a column.
-        folder = f"sheet={quote(name, safe='')}/" if asked == workbooks.EVERY_SHEET else ""
+        folder = f"sheet={quote(name, safe='')}/" if isinstance(asked, list) else ""
         target = self._new(path, f"{folder}sheet.csv", f"{path}, sheet {name!r}" if folder else path)
         with target.open("w", encoding="utf-8", newline="") as file:
             csv.writer(file, lineterminator="\n").writerows(workbooks.rows(path, name))

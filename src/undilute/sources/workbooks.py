@@ -11,7 +11,7 @@ lazy import python_calamine
 
 from undilute.errors import UndiluteError, listing, suggestion
 
-EVERY_SHEET = "*"  # which no sheet's name can hold
+_TOP_ROWS = 20  # where a header may be
 _EXACT = 1e15  # a workbook keeps 15 digits
 _NOT_WORKED_OUT = re.compile(rb'<c (?![^>]*t="str")[^>]*><f[^>]*>[^<]*</f>(<v ?/>|<v></v>)?</c>')
 
@@ -33,16 +33,29 @@ def sheets(path: str) -> list[str]:
         ]
 
 
-def chosen(path: str, name: str | None) -> list[str]:
+def chosen(path: str, asked: str | list[str] | None, expected: list[str]) -> list[str]:
+    """Unasked, the only sheet that names any of the expected columns."""
     if not (known := sheets(path)):
         raise UndiluteError(f"{path} is empty.")
-    if name is None and len(known) > 1:
+    if asked is None and len(known) > 1:
+        known = _naming(path, known, expected) or known
+    if asked is None and len(known) > 1:
         raise UndiluteError(f"{path} has the sheets {listing(known)}. Name one with `sheet`, or --sheet.")
-    if name is None or name == EVERY_SHEET:
-        return known
-    if not (found := [one for one in known if one.strip().casefold() == name.strip().casefold()]):
+    by_key = {one.strip().casefold(): one for one in known}
+    names = [asked] if isinstance(asked, str) else asked or known
+    for name in (one for one in names if one.strip().casefold() not in by_key):
         raise UndiluteError(f"{path} has no sheet {name!r} with rows in it. {suggestion(name, known)}")
-    return found[:1]
+    return list(dict.fromkeys(by_key[name.strip().casefold()] for name in names))
+
+
+def _naming(path: str, names: list[str], expected: list[str]) -> list[str]:
+    wanted, found = {column.strip().casefold() for column in expected}, []
+    with _workbook(path) as book:
+        for name in names:
+            top = book.get_sheet_by_name(name, load_merged_cells=False).to_python(nrows=_TOP_ROWS)
+            if wanted & {str(cell).strip().casefold() for row in top for cell in row}:
+                found.append(name)
+    return found
 
 
 def rows(path: str, name: str) -> list[list[Any]]:

@@ -61,7 +61,7 @@ class Source(Model):
     through: Moment | None = None
     resolution: Duration | None = None
     fill: dict[Name, bool | int | float | str | datetime | date] = {}
-    sheet: Name | None = None
+    sheet: Name | Annotated[list[Name], Field(min_length=1, max_length=limits.SOURCES)] | None = None
     encoding: Annotated[Name, AfterValidator(known_encoding)] | None = None
     decimal: Literal[".", ","] | None = None
     date_format: Name | None = None

@@ -1,8 +1,10 @@
 """A layout as the text of a spec. A comment beside each guess gives its alternatives."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import date
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -30,8 +32,8 @@ class Draft:
     questions: list[str] = field(default_factory=list)  # what the user must settle
 
     def text(self) -> str:
-        self.questions = []
         guesses = metrics.guessed(self.layout)
+        self.questions = [*self._alike(), *(one.question for one in guesses.metrics if one.question)]
         sections = [
             ["# A first spec, guessed from the files' names and values. Check each line."],
             self._assignments() if self.layout.variants else self._past_units(),
@@ -44,6 +46,11 @@ class Draft:
             self._analysis(guesses),
         ]
         return "\n\n".join("\n".join(lines) for lines in sections if lines) + "\n"
+
+    def _alike(self) -> Iterator[str]:
+        for (name, one), (other, two) in combinations(self.layout.events.items(), 2):
+            if one.file.columns.keys() == two.file.columns.keys():
+                yield f"{name!r} and {other!r} have the same columns. For one log, use a glob."
 
     @property
     def labels(self) -> list[str]:

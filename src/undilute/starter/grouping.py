@@ -21,18 +21,16 @@ def sources(engine: Engine, paths: list[str], reading: dict[str, str]) -> list[P
 
 
 def _sheets(engine: Engine, source: Source) -> list[Profiled]:
-    """A workbook's sheets are one source if they are alike, and otherwise each one with rows is its own."""
+    """Sheets with the same columns are one source. One with a single column, or no rows, holds notes."""
     path = engine.options.folder / (source.table or "")
     is_book = not source.sheet and path.is_file() and locations.format_of(str(path)) == "workbook"
-    if not is_book or len(sheets := workbooks.sheets(str(path))) < 2:
-        return [profiled(engine, source)]
-    each = [source.model_copy(update={"sheet": name}) for name in sheets]
-    headers = [frozenset(engine.open(one, []).columns) for one in each]
-    if len(set(headers)) == 1:
-        return [profiled(engine, source.model_copy(update={"sheet": workbooks.EVERY_SHEET}))]
-    return [profiled(engine, one) for one, header in zip(each, headers, strict=True) if len(header) > 1] or [
-        profiled(engine, each[0])
-    ]
+    alike: dict[frozenset[str], list[str]] = {}
+    for name in workbooks.sheets(str(path)) if is_book else ():
+        table = engine.open(source.model_copy(update={"sheet": name}), [])
+        if len(table.columns) > 1 and engine.any_row(table, "TRUE"):
+            alike.setdefault(frozenset(table.columns), []).append(name)
+    sheets: list[str | list[str] | None] = [same if len(same) > 1 else same[0] for same in alike.values()]
+    return [profiled(engine, source.model_copy(update={"sheet": one})) for one in sheets or [source.sheet]]
 
 
 def _together(engine: Engine, files: list[Profiled]) -> list[Profiled]:
@@ -46,7 +44,7 @@ def _together(engine: Engine, files: list[Profiled]) -> list[Profiled]:
         keys = {"query": profiles.stacked(dict(zip(paths, labels, strict=True)), name), "table": None}
     elif pattern := _glob(paths, engine.options.folder):
         keys = {"table": pattern}
-    elif has_arms or len({re.sub(r"\d+", "", Path(path).name) for path in paths}) == 1:
+    elif has_arms or len({_undated(path) for path in paths}) == 1:
         keys = {"query": profiles.stacked(dict.fromkeys(paths), ""), "table": None}
     else:
         return files
@@ -67,12 +65,16 @@ def _labels_of_files(paths: list[str]) -> list[str] | None:
 
 def _glob(paths: list[str], folder: Path) -> str | None:
     """If they are named alike, and it means just them."""
-    if len({re.sub(r"\d+", "", Path(path).name) for path in paths}) > 1:
+    if len({_undated(path) for path in paths}) > 1:
         return None
     start = _shared_start(paths)
     end = _shared_start([path[len(start) :][::-1] for path in paths])[::-1]
     exact = locations.find(f"{start}*{end}", folder) == sorted(str(folder / path) for path in paths)
     return f"{start}*{end}" if exact else None
+
+
+def _undated(path: str) -> tuple[str, ...]:
+    return tuple(word for word in words(Path(path).name.replace(".", " ")) if not names.PART.has(word))
 
 
 def _shared_start(texts: list[str]) -> str:

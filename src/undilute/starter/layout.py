@@ -93,8 +93,8 @@ def _narrowed(engine: Engine, file: Profiled, condition: str) -> Profiled:
 
 
 def _without_unassigned(engine: Engine, file: Profiled, variant: Profile) -> Profiled:
-    """A label like NA is no arm. A is one."""
-    strays = [label for label in variant.levels if names.UNASSIGNED.are_all(label) and len(label) > 1]
+    """A label like NA is no arm."""
+    strays = [label for label in variant.levels if " ".join(words(label)) in names.UNASSIGNED]
     if not strays or len(variant.levels) - len(strays) < 2:
         return file
     return _narrowed(engine, file, profiles.is_none_of(variant, strays))
@@ -145,20 +145,21 @@ def _one_experiment(engine: Engine, file: Profiled, wanted: str | None) -> tuple
 
 def _join(layout: Layout, file: Profiled) -> None:
     variant, size = layout.variant, columns.crowd(file)
-    if layout.lists_orders and variant and size and variant.name in file.columns:
+    is_daily = size and "cumulative" not in words(size.name)
+    if layout.lists_orders and variant and size and is_daily and variant.name in file.columns:
         layout.totals = {
             arm: int(units) for arm, units in file.sums_by(size, file.columns[variant.name]).items()
         }
         return
     pairs = _shared_ids(layout, file)
     if not pairs:
-        layout.unused.append(file.table.name)
+        layout.unused.append(file.title)
         return
     if not (layout.events or layout.attributes):  # the first table that joins settles the unit
         layout.units = list(dict.fromkeys([pairs[0][0], *layout.units]))
     joined = Joined(file, [theirs for ours, theirs in pairs if ours == layout.units[0]])
     if not joined.units:
-        layout.unused.append(file.table.name)
+        layout.unused.append(file.title)
     elif _holds_attributes(layout, joined):
         layout.attributes[_name_of(file, layout)] = joined
     else:
@@ -208,6 +209,8 @@ def _holds_attributes(layout: Layout, joined: Joined) -> bool:
 
 
 def _name_of(file: Profiled, layout: Layout) -> str:
-    name = re.split(r"[-_]?[.*]", file.source.sheet or Path(file.source.table or "").name)[0] or "events"
+    sheet = file.source.sheet
+    own = sheet if isinstance(sheet, str) else Path(file.source.table or "").name
+    name = re.split(r"[-_]?[.*]", own)[0] or "events"
     taken = [*layout.events, *layout.attributes]
     return f"{name}_{len(taken) + 1}" if name in taken else name

@@ -20,6 +20,7 @@ class Guessed:
     keys: dict[str, Any]  # its kind comes first
     instead: str = ""  # another kind that may be meant
     rank: float = 0  # as the primary metric
+    question: str = ""  # for the user
 
 
 @dataclass
@@ -175,17 +176,30 @@ def _of_rows(file: Profiled, numbers: list[Profile]) -> Iterator[Guessed]:
 
 def _settled(file: Profiled, metric: Guessed) -> Guessed:
     """Money adds up in one currency, and only where it was paid."""
-    conditions, currency, status = (
-        [],
-        *(columns.labelled(file, one) for one in (names.CURRENCY, names.STATUS)),
-    )
-    if currency:
-        conditions.append(profiles.equals(currency, max(currency.levels, key=currency.levels.__getitem__)))
-    if status and (undone := list(filter(names.HARM.within, status.levels))):
-        conditions.append(profiles.is_none_of(status, undone))
+    conditions = [*_in_one_currency(file), *_paid(file)]
     if not (conditions and names.MONEY.within(metric.name)) or {"usd", "eur"} & {*words(metric.name)}:
         return metric
-    return replace(metric, keys=metric.keys | {"where": " AND ".join(conditions)})
+    where = " AND ".join(conditions)
+    question = f"{metric.name!r} counts only the rows where {where}. Check that, or convert the others."
+    return replace(metric, keys=metric.keys | {"where": where}, question=question)
+
+
+def _in_one_currency(file: Profiled) -> Iterator[str]:
+    """The commonest."""
+    if currency := columns.labelled(file, names.CURRENCY):
+        usual = max(currency.levels, key=currency.levels.__getitem__).strip().casefold()
+        same = [label for label in currency.levels if label.strip().casefold() == usual]
+        if len(same) < len(currency.levels):
+            yield profiles.is_one_of(currency, same)
+
+
+def _paid(file: Profiled) -> Iterator[str]:
+    if status := columns.labelled(file, names.STATUS):
+        undone = [
+            label for label in status.levels if names.HARM.within(label) and not names.NOT.within(label)
+        ]
+        if 0 < len(undone) < len(status.levels):
+            yield profiles.is_none_of(status, undone)
 
 
 def _of_events(source: str, joined: Joined) -> Iterator[Guessed]:

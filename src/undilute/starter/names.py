@@ -53,7 +53,11 @@ MAYBE_ARM = Words(
 CONTROL = Words(r"[ck]ontr[oô]l\w* ctrl ctl holdout baseline original placebo psa")
 AS_BEFORE = Words("old existing current default off")
 TREATMENT = Words("treatment treated treat test variant variation exposed experiment exp new on challenger")
-UNASSIGNED = Words("na n a nan null undefined unknown unassigned excluded not set")
+UNASSIGNED = {"na", "n a", "nan", "null", "undefined", "unknown", "unassigned", "excluded", "not set"}
+NOT = Words("not no non un")
+PART = Words(
+    r"\d+ (jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?"
+)
 YES = Words("y yes ja oui si sí sim")
 
 TRIGGER = Words("eligible eligibility trigger triggered exposed exposure fired contacted")

@@ -83,6 +83,9 @@ def _running_counts(layout: Layout) -> Iterator[Row]:
 
 
 def _only_grows(rows: list[Row], counts: list[str]) -> bool:
-    """A few days' own counts may rise by chance."""
+    """A few days' own counts may rise by chance, and a ramp's rise by leaps. The first count is of units."""
+    if len(rows) < 5:
+        return len(rows) == 1
     rises = all(earlier[name] <= later[name] for earlier, later in pairwise(rows) for name in counts)
-    return len(rows) == 1 or (rises and len(rows) >= 5 and rows[-1][counts[0]] >= 2 * rows[0][counts[0]])
+    first, *_, before, last = (row[counts[0]] for row in rows)
+    return bool(rises and 2 * first <= last <= 1.4 * before)

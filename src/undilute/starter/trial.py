@@ -83,7 +83,7 @@ def _of_summaries(found: Layout, path: str, target: Path) -> Written | None:
         _check_new(target := target.with_name(f"{target.stem}-summaries.csv"))
         output.write(target, text)
         said, path = (
-            f"Wrote {target}, with each arm's last figures. A count is taken to be of different units.",
+            f"Wrote {target}, with each arm's last row. Its figures are taken to cover the whole experiment.",
             str(target),
         )
     else:
