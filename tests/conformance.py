@@ -88,7 +88,6 @@ SPECS = {
         | {
             "orders": ORDERS,
             "odd": {"events": "e", "mean": ODD, "covariates": ["age", ODD, "at"]},
-            "filtered": {"events": "e", "per": "session", "mean": "max(n) FILTER (WHERE clicked)"},
             "divided": {"events": "e", "mean": "n * n / (n * 2)"},
         },
         events=EVENTS,
@@ -107,7 +106,15 @@ SPECS = {
         analysis={"methods": "all"},
     ),
     "sessions of another source": spec_of(
-        {"orders": ORDERS, "baskets": ORDERS | {"per": "session", "sum": "max(amount)"}},
+        {
+            "orders": ORDERS,
+            "baskets": ORDERS | {"per": "session", "sum": "max(amount)"},
+            "filtered": {
+                "events": "orders",
+                "per": "session",
+                "mean": "max(session) FILTER (WHERE amount > 9)",
+            },
+        },
         events=EVENTS | {"e": {"table": "e", "time": "at"}},
         trigger={"events": "e", "when": "fired"},
     ),
@@ -156,7 +163,11 @@ SPECS = {
             {name: QUANTILES[name] for name in ("rows", "tied")}, trigger={"events": "e", "when": "fired"}
         )
     ),
-    "days of a zone": spec_of({"days": {"events": "e", "distinct": "CAST(moment AS DATE)"}}, window=WINDOW),
+    "days of a zone": spec_of(
+        {"days": {"events": "e", "distinct": "CAST(moment AS DATE)"}},
+        window=WINDOW,
+        events={"e": {"table": "e", "time": "moment"}},
+    ),
     "attributes": spec_of(
         {"rows": QUANTILES["rows"] | {"covariates": ["country"]}},
         assignments={"table": "bare", "unit": "user", "variant": "variant", "time": "at"},

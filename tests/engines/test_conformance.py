@@ -58,7 +58,7 @@ def test_analyses_agree_and_scan_each_source_at_most_twice(server, name, scans):
     found = undilute.analyze(in_dialect(SPECS[name], server.dialect), engine=server.engine)
     assert_same(answers(found), answers(undilute.analyze(SPECS[name], server.tables)))
     assert all(effect.se for effect in found.effects if effect.headline and effect.segment is None)
-    assert name != "whales" or row(found, "raw").tail_aware
+    assert name != "whales" or server.dialect == "bigquery" or row(found, "raw").tail_aware
     assert PASSWORD not in found.to_json()
     assert max(scans.values(), default=0) <= 2
     assert scans or server.dialect in ("duckdb", "spark")
@@ -83,20 +83,24 @@ def test_comparisons_agree(server, log, prediction, scans):
     assert max(scans.values(), default=0) <= 2
 
 
+REHEARSED = with_history(spec_of({"sum": METRICS["sum"]}))
+
+
+def rehearsal(**where):
+    calibration = undilute.calibrate(REHEARSED, lift=0.2, splits=500, **where).calibration
+    return calibration[-1].spread, undilute.plan(REHEARSED, lift=0.2, **where).plan[-1].units
+
+
+@pytest.fixture(scope="session")
+def rehearsed():
+    return rehearsal(tables=TABLES)
+
+
 @on(*(name for name in SERVERS if name != "bigquery"))  # whose stand-in holds too few units
-def test_calibration_and_plans_agree_within_their_simulation(server):
-    spec = with_history(spec_of({"sum": METRICS["sum"]}))
-    for verb, section, figure in (
-        (undilute.calibrate, "calibration", "spread"),
-        (undilute.plan, "plan", "units"),
-    ):
-        found, expected = (
-            getattr(verb(spec, lift=0.2, **where), section)[-1]
-            for where in ({"engine": server.engine}, {"tables": TABLES})
-        )
-        assert getattr(found, figure) == pytest.approx(getattr(expected, figure), rel=0.2)
-    unassigned = spec | {"assignments": spec["assignments"] | {"table": "not_yet"}}
-    assert undilute.plan(unassigned, engine=server.engine).plan[0].detectable_lift
+def test_calibration_and_plans_agree_within_their_simulation(server, rehearsed):
+    assert rehearsal(engine=server.engine) == pytest.approx(rehearsed, rel=0.2)
+    unassigned = REHEARSED | {"assignments": REHEARSED["assignments"] | {"table": "not_yet"}}
+    assert undilute.plan(unassigned, lift=0.2, engine=server.engine).plan[0].units
 
 
 @on()

@@ -15,7 +15,7 @@ def check_engine(engine: Any = None) -> list[str]:
     Args:
         engine: A URL, connection or client, as for `analyze`.
     """
-    opened = connect(engine, None, Path(), "UTC")
+    opened = connect(engine, None, Path(), known.ZONE)
     opened.is_proven = True  # or the short form would fail first, and say less
     with opened:
         return known.check(opened)

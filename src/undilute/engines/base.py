@@ -32,6 +32,7 @@ class Engine:
 
     dialect: Dialect
     is_proven = True  # the conformance tests have run on the real engine
+    keeps_zone = True  # users' expressions run in the window's
     _inlined = ""
 
     def __init__(self, options: Options) -> None:

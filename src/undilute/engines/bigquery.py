@@ -32,6 +32,7 @@ class BigQueryDialect(Dialect):
     long_number = "BIGNUMERIC"
     infinity = "'inf'"
     has_quantiles = False
+    instant = "TIMESTAMP"
     _first_group = r"'\\1'"
 
     def quote(self, name: str) -> str:

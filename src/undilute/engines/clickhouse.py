@@ -51,6 +51,7 @@ class ClickHouseDialect(Dialect):
     double = "Float64"
     string = "String"
     settings = _clause(_STANDARD)
+    instant, zoned = "DateTime64(6, 'UTC')", "instant"
     bit_or = "groupBitOr"
     _first_group = r"'\\1'"
 

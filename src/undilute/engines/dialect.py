@@ -16,6 +16,8 @@ class Dialect:
     integer, bigint = "INTEGER", "BIGINT"
     string = "VARCHAR"
     timestamp = "TIMESTAMP"  # without a zone
+    instant = "TIMESTAMPTZ"
+    zoned: ColumnType | None = None  # what `in_zone` gives, where it is needed
     long_number = "DECIMAL(38, 0)"
     infinity = "'Infinity'"
     bit_or = "BIT_OR"  # the aggregate

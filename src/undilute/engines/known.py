@@ -10,8 +10,9 @@ from undilute.engines.base import Engine
 from undilute.engines.dialect import Dialect
 from undilute.engines.sql import flag, grouped, nested, select, when
 from undilute.errors import UndiluteError
+from undilute.spec import values
 
-_ZONE = "America/St_Johns"  # 3½ hours behind UTC, and 2½ in summer
+ZONE = "America/St_Johns"  # 3½ hours behind UTC, and 2½ in summer
 _WINTER = 1_769_916_600_000_000  # its midnight on 1 February 2026
 _SUMMER = 1_782_873_000_000_000  # and on 1 July
 _AWKWARD = 'it\'s \\ 100% ${a} {b} -- `値`\n"x"'
@@ -25,7 +26,7 @@ class Known(NamedTuple):
 
 def check_briefly(engine: Engine) -> None:
     """All in one query."""
-    known = list(answers(engine.dialect))
+    known = list(answers(engine))
     try:
         [row] = engine.fetch("SELECT " + ",\n".join(f"{one.sql} AS a{i}" for i, one in enumerate(known)))
     except UndiluteError as error:
@@ -35,7 +36,7 @@ def check_briefly(engine: Engine) -> None:
 
 def check(engine: Engine) -> list[str]:
     """One by one, so that each failure has a name. It returns what was checked."""
-    known, failures = list(answers(engine.dialect)), []
+    known, failures = list(answers(engine)), []
     engine.fetch("SELECT 1")
     for one in known:
         try:
@@ -61,9 +62,21 @@ def _refuse(failures: list[str]) -> None:
         )
 
 
-def answers(dialect: Dialect) -> Iterator[Known]:
+def answers(engine: Engine) -> Iterator[Known]:
     for some in (_numbers, _text, _times, _rows):
-        yield from some(dialect)
+        yield from some(engine.dialect)
+    if engine.keeps_zone:
+        yield _day_of_a_moment(engine.dialect, engine.options.zone)
+
+
+def _instant(dialect: Dialect, moment: int) -> str:
+    return f"CAST('{values.local(moment, 'UTC').isoformat(' ')}' AS {dialect.instant})"
+
+
+def _day_of_a_moment(dialect: Dialect, zone: str) -> Known:
+    midnight = values.instant(day := date(2020, 2, 1), zone)
+    moments = (dialect.in_zone(_instant(dialect, one), zone) for one in (midnight - 1, midnight))
+    return Known("the day of a moment", " * 10 + ".join(dialect.days_since(day, one) for one in moments), -10)
 
 
 def _numbers(dialect: Dialect) -> Iterator[Known]:
@@ -116,19 +129,22 @@ def _text(dialect: Dialect) -> Iterator[Known]:
 
 def _times(dialect: Dialect) -> Iterator[Known]:
     def local(moment: int) -> str:
-        return dialect.local_time(f"CAST({moment} AS {dialect.bigint})", _ZONE)
+        return dialect.local_time(f"CAST({moment} AS {dialect.bigint})", ZONE)
 
     for season, day, midnight in (
         ("winter", date(2026, 2, 1), _WINTER),
         ("summer", date(2026, 7, 1), _SUMMER),
     ):
         typed = f"CAST({dialect.day(day)} AS DATE)"
-        yield Known(f"a date in {season}", dialect.microseconds(typed, "date", _ZONE), midnight)
+        yield Known(f"a date in {season}", dialect.microseconds(typed, "date", ZONE), midnight)
         days = (dialect.days_since(day, local(moment)) for moment in (midnight - 1, midnight))
         yield Known(f"the turn of a day in {season}", " * 10 + ".join(days), -10)
-    yield Known("a local time", dialect.microseconds(local(_WINTER + 1), "timestamp", _ZONE), _WINTER + 1)
+    yield Known(
+        "a moment", dialect.microseconds(_instant(dialect, _WINTER + 1), "instant", ZONE), _WINTER + 1
+    )
+    yield Known("a local time", dialect.microseconds(local(_WINTER + 1), "timestamp", ZONE), _WINTER + 1)
     yield Known("midnight", " - ".join(flag(dialect.is_midnight(local(_WINTER + one))) for one in (0, 1)), 1)
-    tomorrow = dialect.microseconds(dialect.next_day(local(_WINTER - 1)), "date", _ZONE)
+    tomorrow = dialect.microseconds(dialect.next_day(local(_WINTER - 1)), "date", ZONE)
     yield Known("the next day", tomorrow, _WINTER)
     yield Known("a time against a day", flag(f"{local(_SUMMER)} >= {dialect.day(date(2026, 6, 1))}"), 1)
 

@@ -18,7 +18,7 @@ from undilute.engines.sql import select
 from undilute.errors import UndiluteError
 from undilute.sources import clocks
 from undilute.sources.expressions import one_statement
-from undilute.sources.tables import TIMES, Needs, Period, Table
+from undilute.sources.tables import TIMES, Needs, Period, Table, twin
 from undilute.spec.models import Source
 from undilute.spec.values import DAY
 lazy from undilute.engines import known
@@ -135,17 +135,16 @@ class Remote(Engine):
 
     def typed(self, table: Table, source: Source, needs: Needs) -> Table:
         """In an expression, the day of a moment is the window's zone's."""
-        quote, zone = self.dialect.quote, self.options.zone
-        moments = [name for name, roles in needs.roles.items() if roles != {"time"}]
-        moved = {
-            quote(name): self.dialect.in_zone(quote(name), zone)
-            for name in moments
-            if table.columns[name] == "instant"
-        }
-        if all(name == sql for name, sql in moved.items()):
+        dialect, zone = self.dialect, self.options.zone
+        moments = [
+            (name, role) for name, role in needs.uses if role != "time" and table.columns[name] == "instant"
+        ]
+        moved = {twin(name, role): dialect.in_zone(dialect.quote(name), zone) for name, role in moments}
+        if not (moved and dialect.zoned):
             return table
-        columns = {quote(name): quote(name) for name in table.columns} | moved
-        return replace(table, sql=f"({select(columns, f'{table.sql} AS _source')})")
+        columns = {"*": "*"} | {dialect.quote(name): sql for name, sql in moved.items()}
+        sql = f"({select(columns, f'{table.sql} AS _source')})"
+        return replace(table, sql=sql, columns=table.columns | dict.fromkeys(moved, dialect.zoned))
 
     def _copied(self, table: Table, needs: Needs) -> Table:
         """It also holds still, though the log grows or a query samples."""

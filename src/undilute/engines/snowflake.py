@@ -24,6 +24,7 @@ class SnowflakeDialect(Dialect):
     name = "snowflake"
     timestamp = "TIMESTAMP_NTZ"
     infinity = "'inf'"
+    instant, zoned = "TIMESTAMP_TZ", "timestamp"
     bit_or = "BITOR_AGG"
     has_quantiles = False  # one level at a time
     _first_group = r"'\\1'"
@@ -64,7 +65,7 @@ class SnowflakeDialect(Dialect):
         return f"CONVERT_TIMEZONE('UTC', {self.literal(zone)}, TO_TIMESTAMP_NTZ({microseconds}, 6))"
 
     def in_zone(self, instant: str, zone: str) -> str:
-        return f"CONVERT_TIMEZONE({self.literal(zone)}, {instant})"
+        return self.local_time(self.microseconds(instant, "instant", zone), zone)
 
     def days_since(self, day: date, local_time: str) -> str:
         return f"DATEDIFF(DAY, {self.day(day)}, CAST({local_time} AS DATE))"

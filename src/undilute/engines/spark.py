@@ -48,6 +48,7 @@ class SparkDialect(Dialect):
     name = "spark"
     string = "STRING"
     timestamp = "TIMESTAMP_NTZ"
+    instant = "TIMESTAMP"
     _first_group = "'$1'"
 
     def quote(self, name: str) -> str:
@@ -108,7 +109,7 @@ class Spark(Remote):
                 self._set(key, value)
             except UndiluteError:  # as on serverless compute
                 self._refused.add(key)
-        self.is_proven = not self._refused
+        self.is_proven, self.keeps_zone = not self._refused, _ZONE not in self._refused
 
     def _set(self, key: str, value: str) -> None:
         with self._explained():
@@ -243,7 +244,7 @@ class Spark(Remote):
 
     def typed(self, table: Table, source: Source, needs: Needs) -> Table:
         moments = [name for name, roles in needs.roles.items() if roles != {"time"}]
-        if _ZONE in self._refused and any(table.columns[name] == "instant" for name in moments):
+        if not self.keeps_zone and any(table.columns[name] == "instant" for name in moments):
             raise UndiluteError(
                 f"Spark would read its times in another zone. Set {_ZONE} to {self.options.zone}."
             )

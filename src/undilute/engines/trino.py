@@ -27,6 +27,7 @@ _TYPES: dict[str, ColumnType] = {
 class TrinoDialect(Dialect):
     name = "trino"
     timestamp = "TIMESTAMP(6)"
+    instant, zoned = "TIMESTAMP(6) WITH TIME ZONE", "instant"
     bit_or = "bitwise_or_agg"
     has_quantiles = False
     widest = 600  # more make its compiled code too long
