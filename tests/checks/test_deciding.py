@@ -201,3 +201,22 @@ def test_compare_gives_what_is_caused_per_unit_and_prints_only_rows_that_its_des
         assert len(result.effects) == 4
         if method != "team_draft":
             assert f"{6 * result.effects[0].effect:+.3g} caused per unit" in result.verdicts[0].reason
+
+
+@pytest.mark.parametrize("dearer,ships", [(1, False), (1.5, True)])
+def test_a_mean_cannot_win_by_losing_its_rows(dearer, ships):
+    rng, units = np.random.default_rng(0), 4_000
+    users = pd.DataFrame({"user": range(units), "variant": arms(units)})
+    orders = pd.DataFrame({"user": np.repeat(range(units), 20), "amount": rng.gamma(2, 5, 20 * units)})
+    treated = users["variant"].to_numpy()[orders["user"]] == "treatment"
+    kept = ~treated | (orders["amount"] > 6)
+    orders["amount"] *= np.where(treated, dearer, 1)
+    spec = {
+        "assignments": {"table": "a", "unit": "user", "variant": "variant"},
+        "events": {"orders": {"table": "orders"}},
+        "metrics": {"basket": {"events": "orders", "mean": "amount"}},
+        "analysis": {"primary": "basket"},
+    }
+    result = undilute.analyze(spec, {"a": users, "orders": orders[kept]})
+    assert (decision(result) == "ship") == ships
+    assert "denominator_moved" in codes(result, "info" if ships else "warning")

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from support import DAY, START, arms, at, codes, decision, interleaved, row
+from support import DAY, START, arms, at, codes, decision, interleaved, message, row
 
 import undilute
 from undilute.stats.silence import reach
@@ -156,3 +156,25 @@ def test_compare_follows_the_same_rule():
     assert early.effects[0].effect == pytest.approx(
         compare(outcomes[outcomes["time"] < "2026-02-06"]).effects[0].effect
     )
+
+
+def test_days_missing_within_the_window_are_named():
+    holed = log([500] * 7 + [0, 12, 0] + [500] * 4)
+    assert "2026-02-08, 2026-02-09, 2026-02-10" in message(analyse(holed), "source_has_gap")
+    assert "source_has_gap" in codes(analyse(holed), "warning")
+    assert "source_has_gap" not in codes(analyse(holed, through="2026-02-14"))
+
+
+@pytest.mark.parametrize(
+    "per_day,first",
+    [
+        (([500] * 5 + [0, 0]) * 2 + [500], 0),
+        ([2, 0, 3, 1, 0, 0, 4, 3, 2, 0, 5, 1, 0, 2], 0),
+        ([int(4_000 / 1.8**day) for day in range(14)], 0),
+        ([int(4_000 / 1.8**day) for day in range(14)][::-1], 0),
+        ([500] * 3 + [0] + [500] * 17, -7),
+    ],
+    ids=["weekends", "sparse", "dying away", "growing", "before the window"],
+)
+def test_days_that_were_not_due_are_no_gap(per_day, first):
+    assert "source_has_gap" not in codes(analyse(log(per_day, first)))

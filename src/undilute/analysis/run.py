@@ -166,9 +166,9 @@ class _Analysis:
         planned, metrics = self.plan.rows, self.plan.metrics
         untriggered = [recipe_of(headline_of(one), one.untriggered) for one in metrics]
         questions = [found for one in metrics if (found := denominators.who_is_counted(one))]
-        summaries = summarise(
-            self.units.table, [*recipes_of(planned), *untriggered, *(one.recipe for one in questions)]
-        )
+        pooled = {one.name: its for one in metrics if (its := denominators.rows_of_mean(self.units, one))}
+        asked = [*untriggered, *(one.recipe for one in questions), *pooled.values()]
+        summaries = summarise(self.units.table, [*recipes_of(planned), *asked])
         rows = estimated(planned, summaries, self.units.labels, self.look.bound)
         self.review.add(denominators.review_means(self.units, questions, summaries))
         self.review.add(
@@ -180,6 +180,8 @@ class _Analysis:
             own = rows[metric.name]
             self.answer.effects += [row.effect for row in own]
             self.review.findings += events.of_metric(self.units, metric, own)
+            if metric.name in pooled and (summary := summaries[pooled[metric.name]]).finite:
+                self.review.add(denominators.review_ratio(self.units, metric, summary))
             if by_method := {row.method: row.summary for row in own if row.summary}:
                 self._beside_rows(metric, by_method, own)
         return rows

@@ -8,7 +8,7 @@ from undilute.columns import ONE, TRIGGERED
 from undilute.estimation.batches import batched
 from undilute.estimation.summary import Summary
 from undilute.methods.metric import MetricPlan
-from undilute.methods.recipe import Recipe
+from undilute.methods.recipe import Recipe, useful
 from undilute.methods.registry import ADJUSTED
 from undilute.metrics.windows import LIVE
 from undilute.records import CHECK_ALPHA, Finding
@@ -38,6 +38,16 @@ def who_is_counted(metric: MetricPlan) -> Question | None:
     recipe = replace(adjusted, compared=(adjusted.counted, ONE), touched=None, counted=ONE, informative=among)
     recipe = replace(recipe, strata=None, watches_tail=False)
     return Question(_CODE, metric.name, "the share of units with a value", recipe)
+
+
+def rows_of_mean(units: Units, metric: MetricPlan) -> Recipe | None:
+    """A mean's total over its rows, since treatment can take the small ones from every unit."""
+    outcome = metric.outcome
+    kind, totals = outcome.kind, outcome.totals()
+    one_row = units.plan.one_row_each and not metric.spec.events
+    if one_row or outcome.quantile or kind.pooled(totals) == kind.value(totals):
+        return None
+    return Recipe(kind.pooled(totals), useful(*metric.known), watches_tail=False)
 
 
 def review_means(units: Units, questions: list[Question], summaries: dict[Recipe, Summary]) -> Review:
@@ -70,10 +80,13 @@ def review_ratio(units: Units, metric: MetricPlan, adjusted: Summary) -> Review:
     experiment, sign, review = units.experiment, metric.spec.sign, Review()
     # Activity that dips by chance takes both parts down, which must not cost a flat guardrail its pass.
     bound = normal_bound(experiment.analysis.alpha if metric.name == experiment.primary else CHECK_ALPHA)
+    # A unit's mean gains nothing by a chance dip in its rows, so only a plain one counts.
+    moved = bound if metric.outcome.kind.is_ratio else normal_bound(CHECK_ALPHA)
+    what = "ratio" if metric.outcome.kind.is_ratio else "mean"
     for arm, variant in list(enumerate(units.labels))[1:]:
         fit = adjusted.fit.for_arm(arm)
         amount, size = _change(fit, NUMERATOR, arm), _change(fit, DENOMINATOR, arm)
-        if not abs(size.score) > bound:
+        if not abs(size.score) > moved:
             continue
         if metric.outcome.quantile:
             message = (
@@ -89,8 +102,8 @@ def review_ratio(units: Units, metric: MetricPlan, adjusted: Summary) -> Review:
             review.blocked[metric.name, variant] = (
                 f"{metric.name} holds up only by losing its denominator: {parts}."
             )
-        advice = "Judge the numerator's total instead." if loses else "Read the ratio beside both."
-        message = f"Treatment changed what this ratio is taken over. In {variant}, {parts}. {advice}"
+        advice = "Judge the numerator's total instead." if loses else f"Read the {what} beside both."
+        message = f"Treatment changed what this {what} is taken over. In {variant}, {parts}. {advice}"
         review.findings.append(Finding(_CODE, "warning" if loses else "info", metric.name, message))
     return review
 

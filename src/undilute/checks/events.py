@@ -69,6 +69,13 @@ def _sources(units: Units) -> Iterator[Finding]:
             "again or, if it holds every row, give its `through`."
         )
         yield Finding("source_stops_early", "info" if logged.decides else "warning", None, message)
+    for logged, days in plan.ending.gaps:
+        named = ", ".join(map(str, days[:5])) + (f" and {len(days) - 5} more" if days[5:] else "")
+        message = (
+            f"{logged.name} has under a tenth of its usual rows on {named}, so its metrics miss those "
+            "days. Export it again or, if it holds every row, give its `through`."
+        )
+        yield Finding("source_has_gap", "warning", None, message)
     for log in plan.sources.events if plan.timed or span.stop is not None else ():
         decides = any(one.name in _deciding(units) for one in log.measures)
         # Only a `follow` makes it sure that the rows should be held to a window.

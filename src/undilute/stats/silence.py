@@ -47,6 +47,19 @@ def reach(days: Array, rows: Array) -> Reach:
     return Reach(active, active + int(np.argmax(due > 0)), active + int((chance >= _CHANCE).sum()))
 
 
+def gaps(days: Array, rows: Array, first: int, stop: int) -> Array:
+    """The quiet days from `first` to before `stop` that have busy days on both sides."""
+    calendar = np.arange(max(first - _RECENT, int(days[0])), stop)
+    chosen = (days >= first - _RECENT) & (days < stop)
+    if not chosen.any():
+        return calendar[:0]
+    daily = np.bincount(days[chosen] - calendar[0], rows[chosen], len(calendar))
+    usual = np.resize([np.median(daily[day::7]) for day in range(min(7, len(daily)))], len(daily))
+    due = np.min([usual, np.maximum.accumulate(daily), np.maximum.accumulate(daily[::-1])[::-1]], 0)
+    beyond_chance = np.exp(-_QUIET * due) < _CHANCE
+    return np.asarray(calendar[(daily < _QUIET * due) & beyond_chance & (calendar >= first)])
+
+
 def first_day(days: Array, rows: Array) -> int:
     return int(days[_first_active(days, rows)])
 

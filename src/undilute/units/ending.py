@@ -13,7 +13,7 @@ from undilute.records import Progress
 from undilute.spec import values
 from undilute.spec.values import DAY, HOUR
 from undilute.stats.moments import Array
-lazy from undilute.sources.activity import Activity, day_start, local_days
+lazy from undilute.sources.activity import Activity, as_date, day_start, local_days
 lazy from undilute.stats import silence
 
 
@@ -46,6 +46,7 @@ class Ending:
     behind: list[tuple[Logged, date]] = field(default_factory=list)  # sources that stop before the others
     followed: int | None = None  # `complete`, less the hours that an export's last day lacks
     on_course: bool = False  # it waits only because the logs, all together, plainly stop before the end
+    gaps: list[tuple[Logged, list[date]]] = field(default_factory=list)  # days that a source seems to lack
 
     @property
     def last_whole_day(self) -> date | None:
@@ -83,9 +84,24 @@ def find(sources: list[Logged], span: Span) -> Ending:
     )
     waiting = _waiting(late, untimed, complete, span)
     plainly = all(extents[one.name].possibly < (span.end or 0) and one not in behind for one in late)
-    return Ending(
-        span, reached, waiting, last_active, stops, earliest(reached, *cuts), plainly and not untimed
+    followed, gaps = earliest(reached, *cuts), _gaps(sources, complete, span)
+    return Ending(span, reached, waiting, last_active, stops, followed, plainly and not untimed, gaps)
+
+
+def _gaps(sources: list[Logged], complete: dict[str, int], span: Span) -> list[tuple[Logged, list[date]]]:
+    entries = (
+        int(one.activity.starts[0])
+        for one in sources
+        if one.enrols and one.activity and len(one.activity.rows)
     )
+    began, found = span.start or next(entries, None), []
+    for one in sources:
+        if one.activity and one.name in complete and not one.through and (one.decides or not one.enrols):
+            days, rows = one.activity.by_day()
+            ends = began or one.activity.starts[0], earliest(complete[one.name], span.stop)
+            if missing := silence.gaps(days, rows, *local_days(np.array(ends), span.zone)).tolist():
+                found.append((one, [as_date(day) for day in missing]))
+    return found
 
 
 def _extent(source: Logged, span: Span) -> _Extent | None:
