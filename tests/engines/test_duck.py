@@ -12,7 +12,7 @@ from support import METRICS, assert_same_effects, logs, spec_of
 
 import undilute
 from undilute import UndiluteError
-from undilute.engines import duck
+from undilute.engines import duck_errors
 
 TABLES = logs(users=200)
 SPEC = spec_of({"sum": METRICS["sum"]})
@@ -57,7 +57,7 @@ def test_work_past_memory_spills_and_is_cleaned_up(tmp_path, monkeypatch):
 
 
 def test_a_full_disk_and_too_little_memory_are_named():
-    assert "TMPDIR" in duck._message(
+    assert "TMPDIR" in duck_errors.message(
         duckdb.IOException(f"IO Error: Could not write file: {os.strerror(errno.ENOSPC)}")
     )
     with pytest.raises(UndiluteError, match="memory"):

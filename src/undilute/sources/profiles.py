@@ -108,6 +108,10 @@ def profiled(engine: Engine, source: Source) -> Profiled:
     return Profiled(source, table, rows, columns, engine)
 
 
+def has_rows(engine: Engine, table: Table) -> bool:
+    return engine.any_row(table, "TRUE")
+
+
 def _profile(engine: Engine, table: Table, name: str) -> Profile:
     kind, sql = table.columns[name], cleaned(table, name, _SQL)
     number = _SQL.as_double(sql, kind) if kind in NUMERIC else "NULL::DOUBLE"

@@ -27,7 +27,7 @@ def _sheets(engine: Engine, source: Source) -> list[Profiled]:
     alike: dict[frozenset[str], list[str]] = {}
     for name in workbooks.sheets(str(path)) if is_book else ():
         table = engine.open(source.model_copy(update={"sheet": name}), [])
-        if len(table.columns) > 1 and engine.any_row(table, "TRUE"):
+        if len(table.columns) > 1 and profiles.has_rows(engine, table):
             alike.setdefault(frozenset(table.columns), []).append(name)
     sheets: list[str | list[str] | None] = [same if len(same) > 1 else same[0] for same in alike.values()]
     return [profiled(engine, source.model_copy(update={"sheet": one})) for one in sheets or [source.sheet]]
